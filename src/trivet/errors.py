@@ -1,0 +1,21 @@
+"""The errors that trivet raises. A message says where, what was found, and the fix."""
+
+
+class Error(Exception):
+    """The base of every error that trivet raises on purpose."""
+
+
+class ModelError(Error):
+    """The model is damaged or breaks its specification."""
+
+
+class UnsupportedError(Error):
+    """The model is valid and trivet cannot run it."""
+
+
+class InputError(Error):
+    """This call's inputs are wrong: name, dtype, shape or value."""
+
+
+class ResourceError(Error):
+    """A memory, size or time limit would be passed, or the device is missing."""

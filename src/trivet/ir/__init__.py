@@ -1,0 +1,1 @@
+"""The graph: dtypes, symbolic dims, values, and how graphs are built, printed and checked."""

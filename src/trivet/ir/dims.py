@@ -1,0 +1,428 @@
+"""Integer expressions over symbols, in canonical form: tensor sizes, kernel indices and bytes.
+
+A `Dim` is an int or a polynomial whose factors are atoms: symbols, and the `// % min max` that
+could not be simplified away. Equal forms are equal objects, so `==` proves equality, and `!=`
+proves nothing. Division rounds down, and a divisor below 1 counts as 1, since divisors are sizes.
+"""
+
+from __future__ import annotations
+
+import math
+import operator
+import zlib
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import cached_property, lru_cache, reduce
+from typing import TypeAlias
+
+Dim: TypeAlias = "int | Polynomial"
+Monomial: TypeAlias = "tuple[Atom, ...]"
+Term: TypeAlias = "tuple[Monomial, int]"
+
+_CACHED = 1 << 14
+_PROOF_DEPTH = 6
+
+
+class Polynomial:
+    """A sum of terms, highest degree first. Built by arithmetic on symbols, never directly."""
+
+    def __init__(self, terms: tuple[Term, ...]) -> None:
+        self.terms = terms
+        self._hash = hash(terms)
+
+    @cached_property
+    def atoms(self) -> frozenset[Atom]:
+        return frozenset(atom for monomial, _ in self.terms for atom in monomial)
+
+    @cached_property
+    def symbols(self) -> frozenset[Symbol]:
+        return frozenset().union(*(atom.symbols for atom in self.atoms))
+
+    @cached_property
+    def bounds(self) -> tuple[float, float]:
+        low: float = 0
+        high: float = 0
+        for monomial, coefficient in self.terms:
+            term = reduce(_times, (atom.bounds for atom in monomial), (coefficient, coefficient))
+            low, high = low + term[0], high + term[1]
+        return low, high
+
+    def __hash__(self) -> int:
+        return self._hash
+
+    def __eq__(self, other: object) -> bool:
+        return self is other or (type(other) is Polynomial and self.terms == other.terms)
+
+    def __add__(self, other: Dim) -> Dim:
+        return _collect((*self.terms, *terms(other))) if other != 0 else self
+
+    def __mul__(self, other: Dim) -> Dim:
+        if other == 1:
+            return self
+        return _collect(
+            (tuple(sorted(left + right, key=_atom_order)), a * b)
+            for left, a in self.terms
+            for right, b in terms(other)
+        )
+
+    __radd__ = __add__
+    __rmul__ = __mul__
+
+    def __neg__(self) -> Dim:
+        return self * -1
+
+    def __sub__(self, other: Dim) -> Dim:
+        return self + -other
+
+    def __rsub__(self, other: Dim) -> Dim:
+        return -self + other
+
+    def __floordiv__(self, other: Dim) -> Dim:
+        return _divide(self, other)[0]
+
+    def __rfloordiv__(self, other: Dim) -> Dim:
+        return _divide(other, self)[0]
+
+    def __mod__(self, other: Dim) -> Dim:
+        return _divide(self, other)[1]
+
+    def __rmod__(self, other: Dim) -> Dim:
+        return _divide(other, self)[1]
+
+    def __bool__(self) -> bool:
+        raise TypeError(f"the value of {self} is not known until the model runs")
+
+    def __repr__(self) -> str:
+        text = ""
+        for monomial, coefficient in self.terms:
+            factors = [str(abs(coefficient))] if abs(coefficient) != 1 or not monomial else []
+            text += " - " if coefficient < 0 else " + "
+            text += "*".join(factors + [atom.as_factor() for atom in monomial])
+        return text[3:] if text[1] == "+" else "-" + text[3:]
+
+
+class Atom(Polynomial):
+    """A factor that arithmetic cannot open. As a polynomial, it is 1 times itself."""
+
+    def __init__(self, identity: tuple[object, ...], order: tuple[int, str, int]) -> None:
+        self._identity = identity
+        self.order = order
+        self.terms = (((self,), 1),)
+        self._hash = hash(order)
+
+    def __hash__(self) -> int:
+        return self._hash
+
+    def __eq__(self, other: object) -> bool:
+        return self is other or (isinstance(other, Atom) and self._identity == other._identity)
+
+    def as_factor(self) -> str:
+        return repr(self)
+
+
+class Symbol(Atom):
+    """A named integer between `low` and `high`, both included. `None` is no bound."""
+
+    def __init__(self, name: str, low: int | None = 0, high: Dim | None = None) -> None:
+        super().__init__((name, low, high), (0, name, 0))
+        self.name, self.low, self.high = name, low, high
+
+    @cached_property
+    def symbols(self) -> frozenset[Symbol]:
+        return frozenset({self})
+
+    @cached_property
+    def bounds(self) -> tuple[float, float]:
+        low = -math.inf if self.low is None else self.low
+        return low, math.inf if self.high is None else max(low, bounds(self.high)[1])
+
+    def __repr__(self) -> str:
+        return self.name
+
+
+class Operation(Atom):
+    """One of `// % min max` on two dims."""
+
+    def __init__(self, name: str, left: Dim, right: Dim) -> None:
+        super().__init__((name, left, right), (1, name, hash((_digest(left), _digest(right)))))
+        self.name, self.left, self.right = name, left, right
+
+    @cached_property
+    def symbols(self) -> frozenset[Symbol]:
+        return symbols(self.left, self.right)
+
+    @cached_property
+    def bounds(self) -> tuple[float, float]:
+        (low, high), (least, most) = bounds(self.left), bounds(self.right)
+        if self.name in ("min", "max"):
+            pick = min if self.name == "min" else max
+            return pick(low, least), pick(high, most)
+        least, most = max(least, 1), max(most, 1)
+        if self.name == "%":
+            return 0, most - 1
+        ends = [_bound_quotient(a, b) for a in (low, high) for b in (least, most)]
+        return min(ends), max(ends)
+
+    def as_factor(self) -> str:
+        return repr(self) if self.name in ("min", "max") else f"({self})"
+
+    def __repr__(self) -> str:
+        if self.name in ("min", "max"):
+            return f"{self.name}({self.left}, {self.right})"
+        left, right = (
+            str(x) if isinstance(x, int | Symbol) else f"({x})" for x in (self.left, self.right)
+        )
+        return f"{left} {self.name} {right}"
+
+
+def terms(dim: Dim) -> tuple[Term, ...]:
+    return (((), dim),) if isinstance(dim, int) else dim.terms
+
+
+def symbols(*dims: Dim) -> frozenset[Symbol]:
+    return frozenset().union(*(dim.symbols for dim in dims if not isinstance(dim, int)))
+
+
+def in_order(found: Iterable[Symbol]) -> list[Symbol]:
+    return sorted(found, key=_atom_order)
+
+
+def bounds(dim: Dim) -> tuple[float, float]:
+    """The least and greatest value that `dim` could take."""
+    return (dim, dim) if isinstance(dim, int) else dim.bounds
+
+
+def total(dims: Iterable[Dim]) -> Dim:
+    return _collect(term for dim in dims for term in terms(dim))
+
+
+def product(dims: Iterable[Dim]) -> Dim:
+    result: Dim = 1
+    for dim in dims:
+        result = result * dim
+    return result
+
+
+def ceil_div(a: Dim, b: Dim) -> Dim:
+    return _divide(a + b - 1, b)[0]
+
+
+def round_up(a: Dim, multiple: int) -> Dim:
+    return ceil_div(a, multiple) * multiple
+
+
+def minimum(a: Dim, b: Dim) -> Dim:
+    if at_most(a, b):
+        return a
+    return b if at_most(b, a) else Operation("min", *sorted((a, b), key=_digest))
+
+
+def maximum(a: Dim, b: Dim) -> Dim:
+    if at_most(b, a):
+        return a
+    return b if at_most(a, b) else Operation("max", *sorted((a, b), key=_digest))
+
+
+OPERATIONS: dict[str, Callable[[Dim, Dim], Dim]] = {
+    "//": lambda a, b: _divide(a, b)[0],
+    "%": lambda a, b: _divide(a, b)[1],
+    "min": minimum,
+    "max": maximum,
+}
+
+
+def map_atoms(dim: Dim, replace: Callable[[Atom], Dim]) -> Dim:
+    return total(c * product(map(replace, monomial)) for monomial, c in terms(dim))
+
+
+def substitute(dim: Dim, values: Mapping[Symbol, Dim]) -> Dim:
+    """`dim` with some of its symbols replaced."""
+    if isinstance(dim, int) or not any(symbol in values for symbol in dim.symbols):
+        return dim
+
+    def replace(atom: Atom) -> Dim:
+        if isinstance(atom, Operation):
+            left, right = substitute(atom.left, values), substitute(atom.right, values)
+            return OPERATIONS[atom.name](left, right)
+        assert isinstance(atom, Symbol)
+        return values.get(atom, atom)
+
+    return map_atoms(dim, replace)
+
+
+def evaluate(dim: Dim, values: Mapping[Symbol, int]) -> int:
+    """The value of `dim`, given the value of each of its symbols."""
+    if isinstance(dim, int):
+        return dim
+    if isinstance(dim, Symbol):
+        return values[dim]
+    if isinstance(dim, Operation):
+        return _ON_INTS[dim.name](evaluate(dim.left, values), evaluate(dim.right, values))
+    return sum(c * math.prod(evaluate(a, values) for a in monomial) for monomial, c in dim.terms)
+
+
+def slope(dim: Dim, symbol: Symbol) -> Dim | None:
+    """How much `dim` grows when `symbol` grows by 1, or None if that depends on `symbol`."""
+    found = []
+    for monomial, coefficient in terms(dim):
+        involved = [atom for atom in monomial if symbol in atom.symbols]
+        if involved == [symbol]:
+            found.append((tuple(atom for atom in monomial if atom != symbol), coefficient))
+        elif involved:
+            return None
+    return _collect(found)
+
+
+def at_most(a: Dim, b: Dim) -> bool:
+    """Whether `a <= b` for every value of the symbols. False means only that we found no proof."""
+    if isinstance(a, int) and isinstance(b, int):
+        return a <= b
+    return _never_negative(b - a, _PROOF_DEPTH)
+
+
+def within(dim: Dim, extent: Dim) -> bool:
+    """Whether `0 <= dim < extent` can be proved."""
+    return at_most(0, dim) and at_most(dim + 1, extent)
+
+
+@lru_cache(_CACHED)
+def _never_negative(dim: Dim, depth: int) -> bool:
+    low, high = bounds(dim)
+    if low >= 0 or high < 0 or isinstance(dim, int):
+        return low >= 0
+    return depth > 0 and any(_never_negative(smaller, depth - 1) for smaller in _lower_bounds(dim))
+
+
+def _lower_bounds(dim: Polynomial) -> Iterator[Dim]:
+    """Simpler expressions, any of which proves `dim >= 0` by being so itself."""
+    signs_known = all(atom.bounds[0] >= 0 for atom in dim.atoms)
+    raised = {a for a in dim.atoms if isinstance(a, Symbol) and a.low is not None and a.low > 0}
+    if signs_known and raised:  # counting each symbol from its least value shows b*s - s >= 0
+        yield map_atoms(
+            dim, lambda a: Symbol(f"{a}'") + int(a.bounds[0]) if a in raised else a
+        )
+    for monomial, coefficient in dim.terms:
+        for position, atom in enumerate(monomial):
+            others = monomial[:position] + monomial[position + 1 :]
+            limits = _ceilings(atom) if coefficient < 0 else _floors(atom)
+            if limits and all(other.bounds[0] >= 0 for other in others):
+                factor = coefficient * product(others)
+                yield from (dim + factor * (limit - atom) for limit in limits)
+                return
+
+
+def _ceilings(atom: Atom) -> list[Dim]:
+    if isinstance(atom, Symbol):
+        return [atom.high] if isinstance(atom.high, Polynomial) else []
+    assert isinstance(atom, Operation)
+    if atom.name == "%" and bounds(atom.right)[0] >= 1:
+        return [atom.right - 1]
+    return [atom.left, atom.right] if atom.name == "min" else []
+
+
+def _floors(atom: Atom) -> list[Dim]:
+    return [atom.left, atom.right] if isinstance(atom, Operation) and atom.name == "max" else []
+
+
+@lru_cache(_CACHED)
+def _divide(a: Dim, b: Dim) -> tuple[Dim, Dim]:
+    """`a // b` and `a % b`, with as little as possible left inside a division."""
+    if isinstance(b, int) and (b <= 1 or isinstance(a, int)):
+        return (a, 0) if b <= 1 or not isinstance(a, int) else divmod(a, b)
+    quotient, rest = _long_division(a, b)
+    if rest == 0 or within(rest, b):
+        return quotient, rest
+    if len(terms(b)) > 1:
+        return Operation("//", a, b), Operation("%", a, b)
+    for factor in _common_factors(rest, b):
+        high, low = _long_division(rest, factor)
+        if low == 0 or within(low, factor):  # (f*high + low) // (f*c) is high // c
+            above, below = _divide(high, _long_division(b, factor)[0])
+            return quotient + above, below * factor + low
+    remainder = Operation("%", rest, b)
+    (head, coefficient), *tail = terms(rest)
+    inner = head[0] if len(head) == 1 and coefficient == 1 else None
+    nested = isinstance(b, int) and not any(monomial for monomial, _ in tail)
+    if nested and isinstance(inner, Operation) and inner.name == "//":
+        if isinstance(inner.right, int):  # (x // c + d) // b is (x + c*d) // (c*b)
+            merged = inner.left + (rest - inner) * inner.right
+            return quotient + _divide(merged, inner.right * b)[0], remainder
+    return quotient + Operation("//", rest, b), remainder
+
+
+def _long_division(a: Dim, b: Dim) -> tuple[Dim, Dim]:
+    """Some `(q, r)` with `a == q*b + r`, in which `q` takes every term that `b` divides."""
+    leading, scale = terms(b)[0]
+    quotient: Dim = 0
+    while True:
+        for monomial, coefficient in terms(a):
+            left = _without(monomial, leading)
+            whole = coefficient // scale
+            if left is not None and whole and (coefficient % scale == 0 or not monomial):
+                part = _collect([(left, whole)])
+                quotient, a = quotient + part, a - part * b
+                break
+        else:
+            return quotient, a
+
+
+def _common_factors(a: Dim, b: Dim) -> list[Dim]:
+    ((divisor, scale),) = terms(b)
+    found = {
+        (tuple(atom for atom in dict.fromkeys(divisor) if atom in monomial), math.gcd(c, scale))
+        for monomial, c in terms(a)
+    }
+    ranked = sorted(found, key=lambda term: (_term_order(term), -term[1]))
+    return [factor for term in ranked if (factor := _collect([term])) not in (1, b)]
+
+
+def _without(monomial: Monomial, factors: Monomial) -> Monomial | None:
+    left = list(monomial)
+    for factor in factors:
+        if factor not in left:
+            return None
+        left.remove(factor)
+    return tuple(left)
+
+
+def _collect(parts: Iterable[Term]) -> Dim:
+    sums: dict[Monomial, int] = {}
+    for monomial, coefficient in parts:
+        sums[monomial] = sums.get(monomial, 0) + coefficient
+    kept = [term for term in sums.items() if term[1]]
+    if len(kept) > 1:
+        return Polynomial(tuple(sorted(kept, key=_term_order)))
+    if not kept:
+        return 0
+    monomial, coefficient = kept[0]
+    if not monomial:
+        return coefficient
+    return monomial[0] if len(monomial) == 1 and coefficient == 1 else Polynomial(tuple(kept))
+
+
+def _term_order(term: Term) -> tuple[int, list[tuple[int, str, int]]]:
+    return -len(term[0]), [atom.order for atom in term[0]]
+
+
+def _digest(dim: Dim) -> int:
+    """A hash that is the same in every process, so that canonical order is too."""
+    return zlib.crc32(repr([([atom.order for atom in m], c) for m, c in terms(dim)]).encode())
+
+
+def _times(a: tuple[float, float], b: tuple[float, float]) -> tuple[float, float]:
+    ends = [x * y if x and y else 0 for x in a for y in b]
+    return min(ends), max(ends)
+
+
+def _bound_quotient(a: float, b: float) -> float:
+    if a in (math.inf, -math.inf):
+        return a
+    return -(a < 0) if b == math.inf else a // b
+
+
+_atom_order = operator.attrgetter("order")
+_ON_INTS: dict[str, Callable[[int, int], int]] = {
+    "//": lambda a, b: a // max(b, 1),
+    "%": lambda a, b: a % max(b, 1),
+    "min": min,
+    "max": max,
+}

@@ -1,0 +1,150 @@
+"""What each arithmetic op of a kernel means, as exact NumPy. Every emitter must agree with it."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from fractions import Fraction
+
+import numpy as np
+
+from trivet.ir import dtypes
+from trivet.ir.dtypes import BOOL, INTEGER, Array, DType
+
+FLOAT = frozenset({dtypes.f32, dtypes.f64})
+NUMBER = INTEGER | FLOAT
+ANY = NUMBER | BOOL
+
+
+@dataclass(frozen=True)
+class Op:
+    """An op whose operands all have one type. So has its result, unless it `compares`."""
+
+    arity: int
+    accepts: frozenset[DType]
+    evaluate: Callable[..., Array]
+    compares: bool = False
+
+
+def divide(a: Array, b: Array) -> Array:
+    """Integers round toward zero, wrap on overflow, and give 0 for a zero divisor."""
+    if a.dtype.kind not in "iu":
+        return np.asarray(a / b)
+    return np.asarray((a - np.fmod(a, b)) // b)
+
+
+def minimum(a: Array, b: Array) -> Array:
+    """NaN wins, and -0 is below +0."""
+    if a.dtype.kind in "iub":
+        return np.asarray(np.minimum(a, b))
+    return np.where((a == b) & np.signbit(a), a, np.where(a == b, b, np.minimum(a, b)))
+
+
+def maximum(a: Array, b: Array) -> Array:
+    return np.asarray(np.maximum(a, b) if a.dtype.kind in "iub" else -minimum(-a, -b))
+
+
+def shift_left(a: Array, count: Array) -> Array:
+    """The count is read as unsigned, and one past the width shifts everything out."""
+    inside = (count >= 0) & (count < 8 * a.itemsize)
+    return np.where(inside, a << np.where(inside, count, 0), 0).astype(a.dtype)
+
+
+def shift_right(a: Array, count: Array) -> Array:
+    last = 8 * a.itemsize - 1
+    inside = (count >= 0) & (count <= last)
+    shifted = a >> np.where(inside, count, last).astype(a.dtype)
+    return np.asarray(shifted if a.dtype.kind == "i" else np.where(inside, shifted, 0), a.dtype)
+
+
+def leading_zeros(a: Array) -> Array:
+    bits = a.view(f"u{a.itemsize}")
+    for count in (1, 2, 4, 8, 16, 32)[: 2 + a.itemsize.bit_length()]:
+        bits = bits | bits >> count
+    return np.asarray(np.bitwise_count(~bits), a.dtype)
+
+
+def fused_multiply_add(a: Array, b: Array, c: Array) -> Array:
+    """`a*b + c` with one rounding."""
+    if a.dtype == np.float64:
+        return np.asarray(np.frompyfunc(_rational_fma, 3, 1)(a, b, c), np.float64)
+    # The product is exact in f64. Rounding the sum to odd then makes the second rounding safe.
+    product, addend = a.astype(np.float64) * b, c.astype(np.float64)
+    total = np.asarray(product + addend)
+    part = total - product
+    error = (product - (total - part)) + (addend - part)
+    return np.asarray(round_to_odd(total, error), np.float32)
+
+
+def round_to_odd(rounded: Array, error: Array) -> Array:
+    """Of the two floats around `rounded + error`, the one whose last bit is set."""
+    moves = (rounded.view(f"u{rounded.itemsize}") & 1 == 0) & ((error < 0) | (error > 0))
+    toward = np.where(error > 0, np.inf, -np.inf).astype(rounded.dtype)
+    return np.where(moves, np.nextafter(rounded, toward), rounded)
+
+
+def _rational_fma(a: float, b: float, c: float) -> float:
+    if not (math.isfinite(a) and math.isfinite(b)) or a == 0 or b == 0:
+        return a * b + c
+    if not math.isfinite(c):
+        return c
+    exact = Fraction(a) * Fraction(b) + Fraction(c)
+    try:
+        return float(exact)
+    except OverflowError:
+        return math.inf if exact > 0 else -math.inf
+
+
+def cast(a: Array, dtype: DType) -> Array:
+    """Integers wrap. A float becomes an integer by truncating and saturating, and NaN gives 0."""
+    if a.dtype.kind != "f" or not dtype.is_integer:
+        return a.astype(dtype.numpy)
+    wide = a.astype(np.float64)
+    above, below = wide >= float(dtype.highest + 1), wide <= float(dtype.lowest)
+    inside = np.where(above | below | np.isnan(wide), 0, wide).astype(dtype.numpy)
+    highest, lowest = dtype.numpy.type(dtype.highest), dtype.numpy.type(dtype.lowest)
+    return np.where(above, highest, np.where(below, lowest, inside))
+
+
+OPS = {
+    "add": Op(2, NUMBER, np.add),
+    "sub": Op(2, NUMBER, np.subtract),
+    "mul": Op(2, NUMBER, np.multiply),
+    "div": Op(2, NUMBER, divide),
+    "rem": Op(2, INTEGER, np.fmod),
+    "neg": Op(1, NUMBER, np.negative),
+    "abs": Op(1, NUMBER, np.abs),
+    "min": Op(2, ANY, minimum),
+    "max": Op(2, ANY, maximum),
+    "fma": Op(3, FLOAT, fused_multiply_add),
+    "sqrt": Op(1, FLOAT, np.sqrt),
+    "floor": Op(1, FLOAT, np.floor),
+    "ceil": Op(1, FLOAT, np.ceil),
+    "trunc": Op(1, FLOAT, np.trunc),
+    "round": Op(1, FLOAT, np.rint),
+    "and": Op(2, INTEGER | BOOL, np.bitwise_and),
+    "or": Op(2, INTEGER | BOOL, np.bitwise_or),
+    "xor": Op(2, INTEGER | BOOL, np.bitwise_xor),
+    "not": Op(1, INTEGER | BOOL, np.invert),
+    "shl": Op(2, INTEGER, shift_left),
+    "shr": Op(2, INTEGER, shift_right),
+    "clz": Op(1, INTEGER, leading_zeros),
+    "eq": Op(2, ANY, np.equal, compares=True),
+    "ne": Op(2, ANY, np.not_equal, compares=True),
+    "lt": Op(2, ANY, np.less, compares=True),
+    "le": Op(2, ANY, np.less_equal, compares=True),
+}
+"""Beside these, a `Let` may be a `select`, a `cast` or a `bitcast`, which mix types."""
+
+
+def evaluate(op: str, operands: list[Array], dtype: DType) -> Array:
+    """The result of a `Let`, whose element type is `dtype`."""
+    with np.errstate(all="ignore"):
+        if op == "select":
+            return np.where(operands[0], operands[1], operands[2])
+        if op == "cast":
+            return cast(operands[0], dtype)
+        if op == "bitcast":
+            return operands[0].view(dtype.numpy)
+        return np.asarray(OPS[op].evaluate(*operands))
