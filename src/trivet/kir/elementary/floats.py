@@ -55,8 +55,8 @@ class Layout:
 
 
 def layout_of(dtype: DType) -> Layout:
-    format = ml_dtypes.finfo(dtype.numpy)
-    return Layout(int(format.nexp), int(format.nmant))
+    info = ml_dtypes.finfo(dtype.numpy)  # type: ignore[no-untyped-call, unused-ignore]
+    return Layout(int(info.nexp), int(info.nmant))
 
 
 def significand(x: Expr) -> Expr:
