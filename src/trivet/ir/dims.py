@@ -297,9 +297,7 @@ def _lower_bounds(dim: Polynomial) -> Iterator[Dim]:
     signs_known = all(atom.bounds[0] >= 0 for atom in dim.atoms)
     raised = {a for a in dim.atoms if isinstance(a, Symbol) and a.low is not None and a.low > 0}
     if signs_known and raised:  # counting each symbol from its least value shows b*s - s >= 0
-        yield map_atoms(
-            dim, lambda a: Symbol(f"{a}'") + int(a.bounds[0]) if a in raised else a
-        )
+        yield map_atoms(dim, lambda a: Symbol(f"{a}'") + int(a.bounds[0]) if a in raised else a)
     for monomial, coefficient in dim.terms:
         for position, atom in enumerate(monomial):
             others = monomial[:position] + monomial[position + 1 :]

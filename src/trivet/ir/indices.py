@@ -48,9 +48,7 @@ def reshape_runs(before: Shape, after: Shape) -> list[tuple[range, range]]:
         ends.sort(key=lambda end: (sum(end), abs((end[0] - i) - (end[1] - j))))
         if before[i : i + 1] == after[j : j + 1] != (0,):
             ends.insert(1, (i + 1, j + 1))
-        a, b = next(
-            ((a, b) for a, b in ends[1:] if _same_count(before[i:a], after[j:b])), ends[-1]
-        )
+        a, b = next(((a, b) for a, b in ends[1:] if _same_count(before[i:a], after[j:b])), ends[-1])
         runs.append((range(i, a), range(j, b)))
         i, j = a, b
     return runs

@@ -119,6 +119,9 @@ class KernelBuilder:
         choices = self.typed(then, type), self.typed(otherwise, type)
         return self._let(type, "select", self.broadcast(condition, type.width), *choices)
 
+    def any(self, mask: Expr) -> Expr:
+        return mask if mask.width == 1 else self._let(Type(dtypes.boolean), "any", mask)
+
     def cast(self, value: Expr, dtype: DType) -> Expr:
         return value if value.dtype is dtype else self._let(Type(dtype, value.width), "cast", value)
 

@@ -135,7 +135,7 @@ OPS = {
     "lt": Op(2, ANY, np.less, compares=True),
     "le": Op(2, ANY, np.less_equal, compares=True),
 }
-"""Beside these, a `Let` may be a `select`, a `cast` or a `bitcast`, which mix types."""
+"""Beside these, a `Let` may be a `select`, `cast`, `bitcast` or `any`, which mix types."""
 
 
 def evaluate(op: str, operands: list[Array], dtype: DType) -> Array:
@@ -143,6 +143,8 @@ def evaluate(op: str, operands: list[Array], dtype: DType) -> Array:
     with np.errstate(all="ignore"):
         if op == "select":
             return np.where(operands[0], operands[1], operands[2])
+        if op == "any":
+            return operands[0].any(keepdims=True)
         if op == "cast":
             return cast(operands[0], dtype)
         if op == "bitcast":

@@ -1,0 +1,49 @@
+"""How a model is to be compiled and run, from arguments and then from the environment."""
+
+from __future__ import annotations
+
+import operator
+import os
+from dataclasses import dataclass
+from typing import Any
+
+from trivet.errors import ResourceError
+from trivet.runtime.pool import available_threads
+from trivet.runtime.table import MOST_THREADS
+
+TARGETS = ("cpu", "reference")
+
+
+@dataclass(frozen=True)
+class Settings:
+    target: str = "cpu"
+    isa: str | None = None
+    threads: int = 1
+    memory_limit: int | None = None
+
+
+def settings(
+    target: str, isa: str | None, threads: int | None, memory_limit: int | None
+) -> Settings:
+    if target not in TARGETS:
+        raise ResourceError(
+            f"there is no target called {target!r}.\nFix: use one of {', '.join(TARGETS)}."
+        )
+    if threads is not None:
+        threads = _count("threads", threads, MOST_THREADS)
+    elif text := os.environ.get("TRIVET_THREADS", "").strip():
+        threads = _count("TRIVET_THREADS", int(text) if text.isdecimal() else text, MOST_THREADS)
+    limit = None if memory_limit is None else _count("memory_limit", memory_limit, 2**63)
+    isa = isa or os.environ.get("TRIVET_ISA", "").strip().lower() or None
+    return Settings(target, isa, threads or available_threads(), limit)
+
+
+def _count(name: str, given: Any, most: int) -> int:
+    whole = isinstance(given, float) and given.is_integer()
+    number = int(given) if whole else operator.index(given) if hasattr(given, "__index__") else 0
+    if not 1 <= number <= most:
+        raise ResourceError(
+            f"{name} is {given!r}, but must be a whole number from 1 to {most:,}.\n"
+            f"Fix: give such a number, or leave it out."
+        )
+    return number

@@ -1,0 +1,1 @@
+"""Front ends: each reads one model format, and builds the same graph."""

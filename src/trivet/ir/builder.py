@@ -1,0 +1,213 @@
+"""Builds graphs. Ops add their nodes to the builder whose `with` block is open."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import replace
+from typing import Any, Self
+
+from trivet.ir import constants, dims
+from trivet.ir.dims import Dim
+from trivet.ir.graph import (
+    Contract,
+    Graph,
+    Guard,
+    InvalidNode,
+    Node,
+    Role,
+    TensorType,
+    Value,
+    map_dims,
+)
+from trivet.ir.sizes import Sizes
+
+_current: ContextVar[Builder] = ContextVar("builder")
+_SHARED_BYTES = 256
+"""Equal constants up to this size become one value, so that nodes on them can merge."""
+
+
+class Require(Contract):
+    """Checks a guard where it stands, for sizes found at run time or code that may not run."""
+
+    role = Role.CONTROL
+    has_effect = True
+
+    def infer(self, *, left: Dim, relation: str, right: Dim, subject: str) -> tuple[()]:
+        return ()
+
+
+require = Require("require")
+
+
+def current() -> Builder:
+    return _current.get()
+
+
+def emit(op: Contract, *inputs: Value, **attributes: Any) -> Value:
+    (result,) = current().add(op, inputs, attributes)
+    return result
+
+
+class Builder:
+    """Infers types, folds constants and merges equal nodes as they are added.
+
+    With `sizes`, what contracts ask of symbolic sizes is recorded as guards. Without, the builder
+    is remaking a graph whose guards are already known.
+    """
+
+    def __init__(self, sizes: Sizes | None = None, parent: Builder | None = None) -> None:
+        self.sizes, self._parent = sizes, parent
+        self.origins: tuple[str, ...] = parent.origins if parent else ()
+        self.captured: dict[Value, Value] = {}
+        """The enclosing graph's values that were used here, and the inputs that stand for them."""
+        self._inputs: list[Value] = []
+        self._nodes: list[Node] = []
+        self._own: set[Value] = set()
+        self._seen: dict[Hashable, Node] = {}
+        self._constants: dict[Hashable, Value] = {}
+
+    def __enter__(self) -> Self:
+        self._token = _current.set(self)
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        _current.reset(self._token)
+
+    def nested(self) -> Builder:
+        """A builder for a graph inside this one, which may use this one's values."""
+        return Builder(self.sizes, self)
+
+    @contextmanager
+    def at(self, *origins: str) -> Iterator[None]:
+        """Credits the nodes made in the block to these source nodes."""
+        before, self.origins = self.origins, origins
+        try:
+            yield
+        finally:
+            self.origins = before
+
+    def input(self, type: TensorType) -> Value:
+        self._inputs.append(self._new_value(type))
+        return self._inputs[-1]
+
+    def dims(self, elements: Dim | Sequence[Dim]) -> Value:
+        """An i64 constant whose elements are dims."""
+        return self._constant(constants.of_dims(elements))
+
+    def add(
+        self, op: Contract, inputs: Sequence[Value], attributes: Mapping[str, Any]
+    ) -> tuple[Value, ...]:
+        inputs = tuple(map(self._local, inputs))
+        attributes = map_dims(attributes, self.resolve)
+        key = (op, inputs, tuple(sorted(attributes.items())))
+        if key in self._seen:
+            return self._seen[key].outputs
+        inferred = op.infer(*(value.type for value in inputs), **attributes)
+        attributes = map_dims(attributes, self.resolve)
+        if isinstance(inferred, TensorType):
+            folded = constants.fold(op, inputs, attributes, self._resolved(inferred))
+            if folded is not None:
+                return (self._constant(folded),)
+            inferred = (inferred,)
+        node = self._seen[key] = Node(op, inputs, attributes, self.origins)
+        node.outputs = tuple(self._new_value(type, node) for type in inferred)
+        self._nodes.append(node)
+        if self.sizes is not None and attributes:
+            self.sizes.track(node)
+        return node.outputs
+
+    def finish(self, outputs: Sequence[Value]) -> Graph:
+        """The graph that computes `outputs`, without the nodes that they do not need."""
+        outputs = tuple(map(self._local, outputs))
+        needed, kept = set(outputs), []
+        for node in reversed(self._nodes):
+            if node.op.has_effect or not needed.isdisjoint(node.outputs):
+                needed.update(node.inputs)
+                kept.append(node)
+        return Graph((*self._inputs, *self.captured.values()), tuple(reversed(kept)), outputs)
+
+    # Facts about sizes
+
+    def resolve(self, size: Dim) -> Dim:
+        """A size in terms of the symbols that are still in use."""
+        return size if self.sizes is None else self.sizes.resolve(size)
+
+    def require(self, left: Dim, relation: str, right: Dim, subject: str, invalid: Dim = 1) -> None:
+        """Makes `left == right` or `left <= right` a condition of a valid call."""
+        left, right = self.resolve(left), self.resolve(right)
+        if left == right or (relation == "<=" and dims.at_most(left, right)):
+            return
+        if isinstance(left, int) and isinstance(right, int):
+            expected = "be" if relation == "==" else "be at most"
+            raise InvalidNode(f"{subject} is {left}, but must {expected} {right}")
+        if self.sizes is None:
+            return
+        guard = Guard(left, relation, right, subject, ", ".join(self.origins[:1]), invalid)
+        if self._parent is None and self.sizes.known_before_run(left, right):
+            self.sizes.record(guard)
+        elif self.sizes.known_before_run(left, right) and self._expects(guard):
+            self.sizes.record(replace(guard, invalid=0))  # this graph may not run at all
+        else:
+            facts = {"left": left, "relation": relation, "right": right, "subject": subject}
+            self.add(require, (), facts)
+
+    def decide(self, left: Dim, right: Dim, *, usually: bool) -> bool | None:
+        """Whether `left <= right`, behind a guard. None if only the data can tell."""
+        left, right = self.resolve(left), self.resolve(right)
+        if dims.at_most(left, right) or dims.at_most(right + 1, left):
+            return dims.at_most(left, right)
+        if self.sizes is None or not self.sizes.known_before_run(left, right):
+            return None
+        margin = self.sizes.actual(right - left)
+        holds = usually if margin is None else margin >= 0
+        low, high = (left, right) if holds else (right + 1, left)
+        self.sizes.record(Guard(low, "<=", high, origin=", ".join(self.origins[:1]), invalid=0))
+        return holds
+
+    def is_one(self, size: Dim) -> bool:
+        """Whether a size is 1. A symbolic one is taken not to be, unless the call says so."""
+        size = self.resolve(size)
+        if size != 1 and self.sizes is not None and self.sizes.actual(size) == 1:
+            self.sizes.record(Guard(size, "==", 1, invalid=0))
+            return True
+        return size == 1
+
+    def _expects(self, guard: Guard) -> bool:
+        assert self.sizes is not None
+        margin = self.sizes.actual(guard.right - guard.left)
+        return margin is None or margin == 0 or (guard.relation == "<=" and margin > 0)
+
+    # Values
+
+    def _resolved(self, type: TensorType) -> TensorType:
+        return TensorType(type.dtype, tuple(map(self.resolve, type.shape)))
+
+    def _new_value(self, type: TensorType, node: Node | None = None) -> Value:
+        value = Value(self._resolved(type), node)
+        self._own.add(value)
+        if self.sizes is not None:
+            self.sizes.track(value)
+        return value
+
+    def _constant(self, value: Value) -> Value:
+        assert value.literal is not None
+        if value.array is None:
+            value = constants.map_literal(value, self.resolve)
+            if self.sizes is not None:
+                self.sizes.track(value)
+        if value.array is None or value.array.nbytes > _SHARED_BYTES:
+            return value
+        return self._constants.setdefault((value.type, value.array.tobytes()), value)
+
+    def _local(self, value: Value) -> Value:
+        if value.literal is not None:
+            return self._constant(value)
+        if value in self._own:
+            return value
+        assert self._parent is not None, f"{value} belongs to another graph"
+        outer = self._parent._local(value)
+        if outer not in self.captured:
+            self.captured[outer] = self._new_value(outer.type)
+        return self.captured[outer]

@@ -1,0 +1,284 @@
+"""Values, nodes and graphs, in static single assignment form."""
+
+from __future__ import annotations
+
+import enum
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any, ClassVar
+
+from trivet.errors import ModelError
+from trivet.ir import dims
+from trivet.ir.dims import Dim, Polynomial, Symbol
+from trivet.ir.dtypes import Array, DType
+from trivet.ir.indices import Shape
+
+
+class InvalidNode(ModelError):
+    """A node breaks its contract. Whoever built it adds where it came from."""
+
+
+class Misfit(ModelError):
+    """A model whose only faults are invalid nodes, which `details` lists."""
+
+    def __init__(self, message: str, details: str = "") -> None:
+        super().__init__(message)
+        self.details = details
+
+
+@dataclass(frozen=True)
+class TensorType:
+    dtype: DType
+    shape: Shape
+
+    @property
+    def rank(self) -> int:
+        return len(self.shape)
+
+    @property
+    def count(self) -> Dim:
+        return dims.product(self.shape)
+
+    @property
+    def nbytes(self) -> Dim:
+        return self.count * self.dtype.size
+
+    @property
+    def is_static(self) -> bool:
+        return all(isinstance(size, int) for size in self.shape)
+
+    def __str__(self) -> str:
+        return f"{self.dtype}[{', '.join(map(str, self.shape))}]"
+
+
+class Role(enum.Enum):
+    """How an op reads its operands, which is all that fusion needs to know of it."""
+
+    VIEW = enum.auto()
+    """Each element is an operand's element, or is known from its index."""
+    ELEMENTWISE = enum.auto()
+    REDUCTION = enum.auto()
+    """Works along one axis, and needs each operand element for one row alone."""
+    WINDOW = enum.auto()
+    """Reads each operand element a few times."""
+    CONTRACTION = enum.auto()
+    """Reads each operand element many times."""
+    OPAQUE = enum.auto()
+    """Is a kernel of its own, and fuses with nothing."""
+    CONTROL = enum.auto()
+    """Is carried out by the step loop, with no kernel."""
+
+
+CONTRACTS: dict[str, Contract] = {}
+
+
+class Contract:
+    """All that is true of one op. `trivet.ops` adds how each kind is lowered."""
+
+    role: ClassVar[Role]
+    version = 1
+    folds = False
+    """Whether NumPy gives the bits that a kernel would, so that constants can be folded."""
+    has_effect = False
+    """Whether a node stays even when nothing uses its results."""
+    expands = False
+    """Whether `evaluate` gives a view that repeats its operand, and so costs no memory."""
+
+    def __init__(self, name: str) -> None:
+        assert name not in CONTRACTS, f"two contracts are named {name}"
+        self.name = name
+        CONTRACTS[name] = self
+
+    def infer(self, *operands: Any, **attributes: Any) -> TensorType | tuple[TensorType, ...]:
+        """The result types for these operand types. Raises `InvalidNode` if there are none."""
+        raise NotImplementedError
+
+    def evaluate(self, *operands: Any, **attributes: Any) -> Any:
+        """The NumPy definition. Dims among the attributes arrive as ints."""
+        raise NotImplementedError
+
+    def evaluate_dims(self, *operands: Any, **attributes: Any) -> Array | None:
+        """The result for object arrays of dims, where it is such an array too."""
+        return None
+
+    def __repr__(self) -> str:
+        return self.name
+
+
+@dataclass(eq=False, repr=False)
+class Value:
+    """A tensor: a graph's input, a node's result, or a constant that belongs to no graph.
+
+    Arithmetic operators add nodes to the graph that is being built.
+    """
+
+    type: TensorType
+    node: Node | None = None
+    literal: Array | None = None
+    """A constant's elements. An array of objects holds dims, and is known once sizes are."""
+
+    __array_ufunc__ = None
+
+    @property
+    def dtype(self) -> DType:
+        return self.type.dtype
+
+    @property
+    def shape(self) -> Shape:
+        return self.type.shape
+
+    @property
+    def rank(self) -> int:
+        return len(self.type.shape)
+
+    @property
+    def array(self) -> Array | None:
+        """The elements, if they are plain numbers that are known now."""
+        return None if self.literal is None or self.literal.dtype == object else self.literal
+
+    def made_by(self, op: Contract) -> Node | None:
+        return self.node if self.node is not None and self.node.op is op else None
+
+    def __add__(self, other: Value | float) -> Value:
+        return _operator("add")(self, other)
+
+    def __radd__(self, other: float) -> Value:
+        return _operator("add")(other, self)
+
+    def __sub__(self, other: Value | float) -> Value:
+        return _operator("subtract")(self, other)
+
+    def __rsub__(self, other: float) -> Value:
+        return _operator("subtract")(other, self)
+
+    def __mul__(self, other: Value | float) -> Value:
+        return _operator("multiply")(self, other)
+
+    def __rmul__(self, other: float) -> Value:
+        return _operator("multiply")(other, self)
+
+    def __truediv__(self, other: Value | float) -> Value:
+        return _operator("divide")(self, other)
+
+    def __rtruediv__(self, other: float) -> Value:
+        return _operator("divide")(other, self)
+
+    def __neg__(self) -> Value:
+        return _operator("negate")(self)
+
+    def __repr__(self) -> str:
+        return f"<{self.type} from {self.node.op}>" if self.node else f"<{self.type}>"
+
+
+@dataclass(eq=False, repr=False)
+class Node:
+    op: Contract
+    inputs: tuple[Value, ...]
+    attributes: Mapping[str, Any]
+    origins: tuple[str, ...]
+    """The user's names for the nodes that this one came from."""
+    outputs: tuple[Value, ...] = ()
+
+    @property
+    def output(self) -> Value:
+        (only,) = self.outputs
+        return only
+
+    @property
+    def graphs(self) -> list[Graph]:
+        return [value for value in self.attributes.values() if isinstance(value, Graph)]
+
+    def __getitem__(self, attribute: str) -> Any:
+        return self.attributes[attribute]
+
+    def __repr__(self) -> str:
+        return f"<{self.op} of {self.origins}>"
+
+
+@dataclass(frozen=True, eq=False)
+class Graph:
+    """Nodes in the order that they run. It uses no outside value but constants."""
+
+    inputs: tuple[Value, ...]
+    nodes: tuple[Node, ...]
+    outputs: tuple[Value, ...]
+
+    def walk(self) -> Iterator[Node]:
+        """Every node, those of nested graphs included."""
+        for node in self.nodes:
+            yield node
+            for graph in node.graphs:
+                yield from graph.walk()
+
+    def users(self) -> dict[Value, list[Node]]:
+        """The nodes that read each value, once for each time that they do."""
+        found: dict[Value, list[Node]] = {}
+        for node in self.nodes:
+            for value in node.inputs:
+                found.setdefault(value, []).append(node)
+        return found
+
+
+@dataclass(frozen=True)
+class Guard:
+    """A fact about sizes that compiled code relies on: `left == right` or `left <= right`."""
+
+    left: Dim
+    relation: str
+    right: Dim
+    subject: str = field(default="a size", compare=False)
+    """What `left` measures, for messages."""
+    origin: str = field(default="", compare=False)
+    invalid: Dim = field(default=1, compare=False)
+    """Not 0 where a failure makes the call invalid. Otherwise the call needs other code."""
+
+    def holds(self, sizes: Mapping[Symbol, int]) -> bool:
+        left, right = dims.evaluate(self.left, sizes), dims.evaluate(self.right, sizes)
+        return left == right if self.relation == "==" else left <= right
+
+    def __str__(self) -> str:
+        return f"{self.left} {self.relation} {self.right}"
+
+
+@dataclass(frozen=True)
+class Parameter:
+    """A model's input as declared: each axis is fixed, or has a symbol of its own."""
+
+    name: str
+    type: TensorType
+    axis_names: tuple[str | None, ...]
+    """What the model calls each free axis."""
+
+
+@dataclass(frozen=True, eq=False)
+class Module:
+    """A whole model: its graph, the names around it, and the sizes that it holds for."""
+
+    graph: Graph
+    parameters: tuple[Parameter, ...]
+    output_names: tuple[str, ...]
+    guards: tuple[Guard, ...] = ()
+    states: Mapping[int, int] = field(default_factory=dict)
+    """Outputs that take the place of an input, in the caller's own buffer: output to input."""
+
+    @property
+    def symbols(self) -> frozenset[Symbol]:
+        """Those of the free axes, which are known before a run."""
+        return dims.symbols(*(size for p in self.parameters for size in p.type.shape))
+
+
+def map_dims(attribute: Any, change: Callable[[Dim], Dim]) -> Any:
+    """An attribute, or a mapping of them, with `change` applied to each symbolic dim."""
+    if isinstance(attribute, Polynomial):
+        return change(attribute)
+    if isinstance(attribute, tuple):
+        return tuple(map_dims(item, change) for item in attribute)
+    if isinstance(attribute, Mapping):
+        return {name: map_dims(item, change) for name, item in attribute.items()}
+    return attribute
+
+
+def _operator(name: str) -> Callable[..., Value]:
+    contract = CONTRACTS[name]
+    assert callable(contract)
+    return contract

@@ -1,0 +1,191 @@
+"""Sums of products: matrix products and convolutions, as one batched matrix product."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from trivet.ir import dims, indices
+from trivet.ir.builder import current, emit
+from trivet.ir.dims import Dim
+from trivet.ir.dtypes import Array
+from trivet.ir.graph import InvalidNode, Node, Role, TensorType, Value
+from trivet.ir.indices import Index, Shape
+from trivet.kir.nodes import Expr
+from trivet.kir.semantics import NUMBER
+from trivet.kir.summation import CONTRACTION_BLOCK
+from trivet.ops.contract import Lowered, Site, check_dtype, check_shape
+from trivet.ops.elementwise import convert
+from trivet.ops.reductions import under_window, window_counts, windows
+from trivet.ops.views import broadcast_to, common_shape, reshape
+
+
+@dataclass(frozen=True)
+class Product:
+    """`result[b, m, n] = sum over k of left[b, m, k] * right[b, k, n]`.
+
+    `b`, `m` and `k` may each have several axes. The functions map them to the node's own axes.
+    """
+
+    batch: Shape
+    rows: Shape
+    depth: Shape
+    columns: Dim
+    left: Callable[[Index, Index, Index], Index]
+    right: Callable[[Index, Index, Dim], Index]
+    result: Callable[[Index, Index, Dim], Index]
+    place: Callable[[Index], tuple[Index, Index, Dim]]
+    """The inverse of `result`."""
+    matrices: Callable[[Array], Array]
+    """The right operand as `[b, k, n]`, with one axis for each."""
+
+
+class Contraction(Lowered):
+    role = Role.CONTRACTION
+
+    def product(self, node: Node) -> Product:
+        raise NotImplementedError
+
+    def lower(self, site: Site, node: Node, index: Index) -> Expr:
+        k, product, (left, right) = site.k, self.product(node), node.inputs
+        b, m, n = product.place(index)
+        zero = k.constant(0, left.dtype, site.width)
+        length = dims.product(product.depth)
+        total = k.variable(zero)
+        with k.loop(0, dims.ceil_div(length, CONTRACTION_BLOCK), "block") as block:
+            chain, first = k.variable(zero), block * CONTRACTION_BLOCK
+            with ExitStack() as loops:
+                if dims.at_most(length, CONTRACTION_BLOCK):
+                    depth = tuple(loops.enter_context(k.loop(0, size)) for size in product.depth)
+                else:
+                    steps = k.loop(first, dims.minimum(first + CONTRACTION_BLOCK, length))
+                    depth = indices.unflatten(loops.enter_context(steps), product.depth)
+                x = site.read(left, product.left(b, m, depth))
+                y = site.read(right, product.right(b, depth, n))
+                chain.value = k.fma(x, y, chain.value) if x.dtype.is_float else chain.value + x * y
+            total.value += chain.value
+        return total.value
+
+    def _emit_wide(self, left: Value, right: Value, **attributes: Any) -> Value:
+        if left.dtype is not right.dtype:
+            raise InvalidNode(f"the operands are {left.dtype} and {right.dtype}, not of one type")
+        wide = [convert(operand, left.dtype.computed) for operand in (left, right)]
+        return convert(emit(self, *wide, **attributes), left.dtype)
+
+
+class Dot(Contraction):
+    """`[batch..., rows..., k]` times `[batch..., k, n]`."""
+
+    def __call__(self, left: Value, right: Value) -> Value:
+        return self._emit_wide(left, right)
+
+    def infer(self, left: TensorType, right: TensorType) -> TensorType:
+        batch = right.rank - 2
+        if not 0 <= batch < left.rank:
+            raise InvalidNode(f"{left} cannot be multiplied by {right}")
+        check_shape(left.shape[:batch], right.shape[:batch], "the left operand")
+        current().require(left.shape[-1], "==", right.shape[-2], "the left operand's last axis")
+        dtype = check_dtype(self, NUMBER, left, right)
+        return TensorType(dtype, (*left.shape[:-1], right.shape[-1]))
+
+    def evaluate(self, left: Array, right: Array) -> Array:
+        batch = right.shape[:-2]
+        rows = left.reshape(*batch, int(np.prod(left.shape[len(batch) : -1])), left.shape[-1])
+        return np.asarray(rows @ right).reshape(*left.shape[:-1], right.shape[-1])
+
+    def product(self, node: Node) -> Product:
+        left, right = node.inputs
+        rank = right.rank - 2
+        return Product(
+            batch=left.shape[:rank],
+            rows=left.shape[rank:-1],
+            depth=right.shape[-2:-1],
+            columns=right.shape[-1],
+            left=lambda b, m, k: (*b, *m, *k),
+            right=lambda b, k, n: (*b, *k, n),
+            result=lambda b, m, n: (*b, *m, n),
+            place=lambda index: (index[:rank], index[rank:-1], index[-1]),
+            matrices=lambda array: array.reshape(-1, *array.shape[-2:]),
+        )
+
+
+class Conv(Contraction):
+    """`[batch, spatial..., channels]` with `[taps..., channels of a group, outputs]`, unpadded."""
+
+    def __call__(
+        self, x: Value, w: Value, strides: Sequence[int], dilations: Sequence[int], groups: int = 1
+    ) -> Value:
+        sliding = {"strides": tuple(strides), "dilations": tuple(dilations)}
+        return self._emit_wide(x, w, **sliding, groups=groups)
+
+    def infer(
+        self, x: TensorType, w: TensorType, *, strides: Shape, dilations: Shape, groups: int
+    ) -> TensorType:
+        if x.rank != w.rank or x.rank < 2 or groups < 1:
+            raise InvalidNode(f"{x} cannot be convolved with {w} in {groups} groups")
+        current().require(x.shape[-1], "==", w.shape[-2] * groups, "the number of channels")
+        current().require(w.shape[-1] % groups, "==", 0, "the outputs left over by the groups")
+        counts = window_counts(x.shape[1:-1], w.shape[:-2], strides, dilations)
+        return TensorType(check_dtype(self, NUMBER, x, w), (x.shape[0], *counts, w.shape[-1]))
+
+    def evaluate(
+        self, x: Array, w: Array, *, strides: Sequence[int], dilations: Sequence[int], groups: int
+    ) -> Array:
+        *taps, inner, outer = w.shape
+        patches = windows(x, (1, *taps, 1), (1, *strides, 1), (1, *dilations, 1))
+        patches = np.moveaxis(patches.squeeze((x.ndim, -1)), x.ndim - 1, -1)
+        width = outer // groups
+        parts = [
+            np.tensordot(
+                patches[..., g * inner : (g + 1) * inner],
+                w[..., g * width : (g + 1) * width],
+                axes=len(taps) + 1,
+            )
+            for g in range(groups)
+        ]
+        return np.concatenate(parts, axis=-1)
+
+    def product(self, node: Node) -> Product:
+        w, groups = node.inputs[1], node["groups"]
+        inner, outer = w.shape[-2], w.shape[-1] // groups
+
+        def left(b: Index, m: Index, k: Index) -> Index:
+            pixel = under_window(m[1:], k[:-1], node["strides"], node["dilations"])
+            return m[0], *pixel, b[0] * inner + k[-1]
+
+        def place(index: Index) -> tuple[Index, Index, Dim]:
+            group, column = indices.unflatten(index[-1], (groups, outer))
+            return (group,), index[:-1], column
+
+        return Product(
+            batch=(groups,),
+            rows=node.output.shape[:-1],
+            depth=w.shape[:-1],
+            columns=outer,
+            left=left,
+            right=lambda b, k, n: (*k, b[0] * outer + n),
+            result=lambda b, m, n: (*m, b[0] * outer + n),
+            place=place,
+            matrices=lambda array: array.reshape(-1, groups, outer).transpose(1, 0, 2),
+        )
+
+
+dot = Dot("dot")
+conv = Conv("conv")
+
+
+def matmul(left: Value, right: Value) -> Value:
+    """NumPy's matmul: vectors count as one row or column, and batch axes broadcast."""
+    if not left.rank or not right.rank:
+        raise InvalidNode("a scalar cannot be an operand of a matrix product")
+    if right.rank == 1:
+        return reshape(dot(left, reshape(right, (*right.shape, 1))), left.shape[:-1])
+    if right.rank == 2:
+        return dot(left, right)
+    batch = common_shape(left.shape[:-2], right.shape[:-2])
+    left = broadcast_to(left, (*batch, *left.shape[-2:]))
+    return dot(left, broadcast_to(right, (*batch, *right.shape[-2:])))

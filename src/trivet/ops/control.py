@@ -1,0 +1,172 @@
+"""Ops that the step loop carries out itself: sizes that come from data, branches and loops.
+
+A node defines the symbols in its `binds` attribute, for the nodes that follow it.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from trivet.ir import dims, dtypes
+from trivet.ir.builder import current
+from trivet.ir.dims import Dim, Symbol
+from trivet.ir.graph import Contract, Graph, Guard, InvalidNode, Role, TensorType, Value
+from trivet.ir.indices import Shape
+from trivet.ir.sizes import LARGEST
+from trivet.ops.contract import check_dtype, check_shape
+from trivet.ops.elementwise import convert
+from trivet.ops.views import reshape
+
+_FLAG = TensorType(dtypes.boolean, ())
+
+
+class Bind(Contract):
+    """Reads an integer as a size. One outside the symbol's bounds fails the run."""
+
+    role = Role.CONTROL
+    has_effect = True
+
+    def __call__(self, x: Value, low: int = 0, high: Dim = LARGEST) -> Dim:
+        check_dtype(self, dtypes.INTEGER, x.type)
+        x = convert(reshape(x, ()), dtypes.i64)
+        if x.literal is not None:
+            size: Dim = x.literal.item()
+            current().require(low, "<=", size, "the least size")
+            return size
+        symbol = _new_symbol(low, high)
+        current().add(self, (x,), {"binds": (symbol,)})
+        return symbol
+
+    def infer(self, x: TensorType, *, binds: tuple[Symbol]) -> tuple[()]:
+        check_dtype(self, frozenset({dtypes.i64}), x)
+        check_shape(x.shape, (), "a size")
+        return ()
+
+    def guards(self, symbol: Symbol, origin: str) -> tuple[Guard, Guard]:
+        """What must be checked once the symbol has its value."""
+        low, high = map(int, symbol.bounds)
+        return (
+            Guard(low, "<=", symbol, "the least size", origin),
+            Guard(symbol, "<=", high, "a size", origin),
+        )
+
+
+class Cond(Contract):
+    """Runs one of two graphs. The operands are a flag, then each graph's inputs in turn.
+
+    Where the two give an axis different sizes, `shapes` has a bound symbol for it.
+    """
+
+    role = Role.CONTROL
+
+    def __call__(
+        self,
+        flag: Value,
+        then: Callable[[], Sequence[Value]],
+        otherwise: Callable[[], Sequence[Value]],
+    ) -> tuple[Value, ...]:
+        operands, graphs = [reshape(flag, ())], []
+        for branch in (then, otherwise):
+            with current().nested() as inner:
+                graphs.append(inner.finish(branch()))
+            operands += inner.captured
+        _check_alike(*(graph.outputs for graph in graphs), "the two branches")
+        binds: list[Symbol] = []
+        shapes = tuple(
+            _loosened(a.shape, [x != y for x, y in zip(a.shape, b.shape, strict=True)], binds)
+            for a, b in zip(graphs[0].outputs, graphs[1].outputs, strict=True)
+        )
+        attributes = {"then": graphs[0], "otherwise": graphs[1], "shapes": shapes}
+        return current().add(self, operands, attributes | {"binds": tuple(binds)})
+
+    def infer(
+        self,
+        flag: TensorType,
+        *inputs: TensorType,
+        then: Graph,
+        shapes: tuple[Shape, ...],
+        **_: Any,
+    ) -> tuple[TensorType, ...]:
+        _check_flag(flag)
+        return tuple(TensorType(y.dtype, s) for y, s in zip(then.outputs, shapes, strict=True))
+
+
+class While(Contract):
+    """Runs `body` while a flag is true. The operands are the flag, the state, then constants.
+
+    `body` takes the state and the constants, and gives the next flag and state. An axis of the
+    state whose size changes has a bound symbol, which ends with the final size.
+    """
+
+    role = Role.CONTROL
+
+    def __call__(
+        self, flag: Value, body: Callable[..., Sequence[Value]], *state: Value
+    ) -> tuple[Value, ...]:
+        changes = [[False] * value.rank for value in state]
+        while True:  # each round that does not end finds another axis that changes
+            binds: list[Symbol] = []
+            with current().nested() as inner:
+                before = [
+                    inner.input(TensorType(value.dtype, _loosened(value.shape, change, binds)))
+                    for value, change in zip(state, changes, strict=True)
+                ]
+                again, *after = body(*before)
+                graph = inner.finish([reshape(again, ()), *after])
+            _check_alike(before, after, "the state before and after the loop's body")
+            found = [
+                [known or x != y for known, x, y in zip(change, a.shape, b.shape, strict=True)]
+                for change, a, b in zip(changes, before, after, strict=True)
+            ]
+            if found == changes:
+                operands = (reshape(flag, ()), *state, *inner.captured)
+                return current().add(self, operands, {"body": graph, "binds": tuple(binds)})
+            changes = found
+
+    def infer(
+        self, flag: TensorType, *inputs: TensorType, body: Graph, binds: tuple[Symbol, ...]
+    ) -> tuple[TensorType, ...]:
+        _check_flag(flag)
+        _check_flag(body.outputs[0].type)
+        return tuple(value.type for value in body.inputs[: len(body.outputs) - 1])
+
+
+bind = Bind("bind")
+cond = Cond("cond")
+while_loop = While("while")
+
+
+def bound_sizes(
+    binds: Sequence[Symbol], declared: Sequence[Value], found: Sequence[Sequence[Dim]]
+) -> dict[Symbol, Dim]:
+    """What a node's symbols are, when the values that mention them have the shapes `found`."""
+    return {
+        size: actual
+        for value, shape in zip(declared, found, strict=True)
+        for size, actual in zip(value.shape, shape, strict=True)
+        if isinstance(size, Symbol) and size in binds
+    }
+
+
+def _new_symbol(low: int = 0, high: Dim = LARGEST) -> Symbol:
+    sizes = current().sizes
+    assert sizes is not None, "symbols are made while a model is imported"
+    return sizes.found_at_run_time(low, int(min(dims.bounds(high)[1], LARGEST)))
+
+
+def _loosened(shape: Shape, changes: Sequence[bool], binds: list[Symbol]) -> Shape:
+    fresh = {axis: _new_symbol() for axis, change in enumerate(changes) if change}
+    binds += fresh.values()
+    return tuple(fresh.get(axis, size) for axis, size in enumerate(shape))
+
+
+def _check_flag(flag: TensorType) -> None:
+    if flag != _FLAG:
+        raise InvalidNode(f"the condition is {flag}, but must be one bool")
+
+
+def _check_alike(first: Sequence[Value], second: Sequence[Value], subject: str) -> None:
+    if [(x.dtype, x.rank) for x in first] != [(x.dtype, x.rank) for x in second]:
+        found = " and ".join(f"({', '.join(str(x.type) for x in xs)})" for xs in (first, second))
+        raise InvalidNode(f"{subject} must agree in types and ranks, but are {found}")

@@ -1,0 +1,255 @@
+"""Ops on one element of each operand. Calling one broadcasts its operands, as NumPy does."""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from trivet.ir import dims, dtypes
+from trivet.ir.builder import current, emit
+from trivet.ir.constants import constant
+from trivet.ir.dims import Dim
+from trivet.ir.dtypes import ANY, BOOL, FLOAT, Array, DType
+from trivet.ir.graph import Node, Role, TensorType, Value
+from trivet.ir.indices import Index
+from trivet.kir import elementary, narrow, semantics
+from trivet.kir.builder import KernelBuilder
+from trivet.kir.nodes import Expr
+from trivet.ops.contract import Lowered, Site, check_dtype, check_shape
+from trivet.ops.views import broadcast_to, common_shape
+
+
+class Elementwise(Lowered):
+    """An op whose operands have one dtype and one shape.
+
+    `evaluate` and `scalar` see narrow floats as f32, and their result is rounded afterwards.
+    `on_dims` folds shape arithmetic, and may give None where it cannot.
+    """
+
+    role = Role.ELEMENTWISE
+
+    def __init__(
+        self,
+        name: str,
+        *,
+        accepts: frozenset[DType],
+        evaluate: Callable[..., Any],
+        scalar: Callable[..., Expr],
+        exact: bool = False,
+        returns: DType | None = None,
+        on_dims: Callable[..., Dim | None] | None = None,
+    ) -> None:
+        super().__init__(name)
+        self.accepts, self.returns, self.folds = accepts, returns, exact
+        self._evaluate, self._scalar, self._on_dims = evaluate, scalar, on_dims
+
+    def __call__(self, *operands: Value | float) -> Value:
+        return emit(self, *_aligned(*_typed(*operands)))
+
+    def infer(self, *operands: TensorType) -> TensorType:
+        dtype = check_dtype(self, self.accepts, *operands)
+        for operand in operands[1:]:
+            check_shape(operand.shape, operands[0].shape, "an operand")
+        return TensorType(self.returns or dtype, operands[0].shape)
+
+    def evaluate(self, *operands: Array) -> Array:
+        dtype = dtypes.from_numpy(operands[-1].dtype)
+        result = self._evaluate(*map(widened, operands))
+        return np.asarray(result, (self.returns or dtype).numpy)
+
+    def evaluate_dims(self, *operands: Array) -> Array | None:
+        if self._on_dims is None:
+            return None
+        results = list(map(self._on_dims, *(operand.flat for operand in operands)))
+        return None if None in results else np.array(results, object).reshape(operands[0].shape)
+
+    def lower(self, site: Site, node: Node, index: Index) -> Expr:
+        result = self._scalar(site.k, *(site.read(x, index) for x in node.inputs))
+        dtype = node.output.dtype
+        return narrow.rounded(site.k, result, dtype) if dtype.is_narrow else result
+
+
+class Select(Elementwise):
+    def __call__(self, *operands: Value | float) -> Value:
+        condition, *choices = operands
+        assert isinstance(condition, Value)
+        return emit(self, *_aligned(condition, *_typed(*choices)))
+
+    def infer(self, *operands: TensorType) -> TensorType:
+        check_dtype(self, BOOL, operands[0])
+        check_shape(operands[0].shape, operands[1].shape, "the condition")
+        return super().infer(*operands[1:])
+
+
+class Convert(Lowered):
+    role = Role.ELEMENTWISE
+    folds = True
+
+    def __call__(self, x: Value, dtype: DType) -> Value:
+        return x if x.dtype is dtype else emit(self, x, dtype=dtype)
+
+    def infer(self, x: TensorType, *, dtype: DType) -> TensorType:
+        return TensorType(dtype, x.shape)
+
+    def evaluate(self, x: Array, *, dtype: DType) -> Array:
+        x = widened(x)
+        if dtype.is_narrow and x.dtype != np.float32:
+            x = _rounded_to_odd(x)
+        return semantics.cast(x, dtype)
+
+    def evaluate_dims(self, x: Array, *, dtype: DType) -> Array | None:
+        if not dtype.is_signed or dtype.bits < 32:
+            return None
+        most = int(dtype.highest)
+        fits = (current().decide(dims.maximum(n, -n), most, usually=True) for n in x.flat)
+        return x if dtype.bits == 64 or all(fits) else None
+
+    def lower(self, site: Site, node: Node, index: Index) -> Expr:
+        x, dtype = site.read(node.inputs[0], index), node.output.dtype
+        return narrow.rounded(site.k, x, dtype) if dtype.is_narrow else x.cast(dtype)
+
+
+def widened(x: Array) -> Array:
+    """Narrow floats as f32, and anything else as it is."""
+    return x.astype(dtypes.from_numpy(x.dtype).computed.numpy, copy=False)
+
+
+def _rounded_to_odd(x: Array) -> Array:
+    """As f32, in such a way that rounding again to fewer bits is one rounding in all."""
+    if x.dtype.kind in "iu" and x.itemsize == 8:
+        low = x & 0x7FF  # f64 cannot hold these bits of a large number, so they become one
+        large = np.abs(x.astype(np.float64)) >= 2.0**53
+        x = np.where(large & (low != 0), (x - low) | 0x800, x)
+    wide = x.astype(np.float64)
+    rounded = wide.astype(np.float32)
+    return semantics.round_to_odd(rounded, wide - rounded)
+
+
+def _typed(*operands: Value | float) -> list[Value]:
+    dtype = next(x.dtype for x in operands if isinstance(x, Value))
+    return [x if isinstance(x, Value) else constant(x, dtype) for x in operands]
+
+
+def _aligned(*operands: Value) -> list[Value]:
+    if all(x.shape == operands[0].shape for x in operands):
+        return list(operands)
+    shape = common_shape(*(x.shape for x in operands))
+    return [broadcast_to(x, shape) for x in operands]
+
+
+def _instruction(
+    name: str, op: str, on_dims: Callable[..., Dim | None] | None = None
+) -> Elementwise:
+    """An op that is one op of kernel IR, whose definition it shares."""
+    rule = semantics.OPS[op]
+    return Elementwise(
+        name,
+        accepts=rule.accepts | FLOAT if dtypes.f32 in rule.accepts else rule.accepts,
+        evaluate=rule.evaluate,
+        scalar=lambda k, *operands: k.apply(op, *operands),
+        exact=True,
+        returns=dtypes.boolean if rule.compares else None,
+        on_dims=on_dims,
+    )
+
+
+def _on_naturals(name: str) -> Callable[[Dim, Dim], Dim | None]:
+    """Dims round down and tensors round toward zero, which agree where nothing is negative."""
+
+    def apply(a: Dim, b: Dim) -> Dim | None:
+        natural = current().decide(0, a, usually=True) and current().decide(1, b, usually=True)
+        return dims.OPERATIONS[name](a, b) if natural else None
+
+    return apply
+
+
+def _dims_ordered(a: Dim, b: Dim) -> bool | None:
+    return True if dims.at_most(a, b) else False if dims.at_most(b + 1, a) else None
+
+
+def _dims_equal(a: Dim, b: Dim) -> bool | None:
+    return (
+        True if a == b else False if False in (_dims_ordered(a, b), _dims_ordered(b, a)) else None
+    )
+
+
+def _flush(k: KernelBuilder, x: Expr) -> Expr:
+    return k.select(abs(x) < float(np.finfo(x.dtype.numpy).tiny), 0.0, x)
+
+
+def _flushed(x: Array) -> Array:
+    return np.where(np.abs(x) < np.finfo(x.dtype).tiny, 0, x)
+
+
+add = _instruction("add", "add", operator.add)
+subtract = _instruction("subtract", "sub", operator.sub)
+multiply = _instruction("multiply", "mul", operator.mul)
+divide = _instruction("divide", "div", _on_naturals("//"))
+remainder = _instruction("remainder", "rem", _on_naturals("%"))
+negate = _instruction("negate", "neg", operator.neg)
+absolute = _instruction("absolute", "abs", lambda a: dims.maximum(a, -a))
+minimum = _instruction("minimum", "min", dims.minimum)
+maximum = _instruction("maximum", "max", dims.maximum)
+sqrt = _instruction("sqrt", "sqrt")
+floor = _instruction("floor", "floor")
+ceil = _instruction("ceil", "ceil")
+round_even = _instruction("round_even", "round")
+bit_and = _instruction("and", "and")
+bit_or = _instruction("or", "or")
+bit_xor = _instruction("xor", "xor")
+bit_not = _instruction("not", "not")
+shift_left = _instruction("shift_left", "shl")
+shift_right = _instruction("shift_right", "shr")
+equal = _instruction("equal", "eq", _dims_equal)
+not_equal = _instruction("not_equal", "ne")
+less = _instruction("less", "lt", lambda a, b: _dims_ordered(a + 1, b))
+less_equal = _instruction("less_equal", "le", _dims_ordered)
+
+convert = Convert("convert")
+select = Select(
+    "select",
+    accepts=ANY,
+    evaluate=np.where,
+    scalar=KernelBuilder.select,
+    exact=True,
+    on_dims=lambda condition, a, b: a if condition else b,
+)
+flush = Elementwise("flush", accepts=FLOAT, evaluate=_flushed, scalar=_flush, exact=True)
+
+exp = Elementwise("exp", accepts=FLOAT, evaluate=np.exp, scalar=elementary.exp)
+expm1 = Elementwise("expm1", accepts=FLOAT, evaluate=np.expm1, scalar=elementary.expm1)
+log = Elementwise("log", accepts=FLOAT, evaluate=np.log, scalar=elementary.log)
+log1p = Elementwise("log1p", accepts=FLOAT, evaluate=np.log1p, scalar=elementary.log1p)
+power = Elementwise("power", accepts=FLOAT, evaluate=np.power, scalar=elementary.power)
+sin = Elementwise("sin", accepts=FLOAT, evaluate=np.sin, scalar=elementary.sin)
+cos = Elementwise("cos", accepts=FLOAT, evaluate=np.cos, scalar=elementary.cos)
+atan = Elementwise("atan", accepts=FLOAT, evaluate=np.arctan, scalar=elementary.atan)
+tanh = Elementwise("tanh", accepts=FLOAT, evaluate=np.tanh, scalar=elementary.tanh)
+erf = Elementwise(
+    "erf", accepts=FLOAT, evaluate=np.frompyfunc(math.erf, 1, 1), scalar=elementary.erf
+)
+logistic = Elementwise(
+    "logistic",
+    accepts=FLOAT,
+    evaluate=lambda x: np.exp(-np.logaddexp(0, -x)),
+    scalar=elementary.logistic,
+)
+flushed_exp = Elementwise(
+    "flushed_exp",
+    accepts=FLOAT,
+    evaluate=lambda x: _flushed(np.exp(x)),
+    scalar=elementary.flushed_exp,
+)
+"""`flush(exp(x))`, for an `x` that is not above 0."""
+
+
+def clamp(x: Value, low: Value | float, high: Value | float) -> Value:
+    return minimum(maximum(x, low), high)
+
+
+def is_nan(x: Value) -> Value:
+    return not_equal(x, x)

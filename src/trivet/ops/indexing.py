@@ -1,0 +1,135 @@
+"""Ops whose positions come from data."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from trivet.ir import dims, dtypes
+from trivet.ir.builder import current, emit
+from trivet.ir.dims import Dim
+from trivet.ir.dtypes import Array
+from trivet.ir.graph import Contract, InvalidNode, Node, Role, TensorType, Value
+from trivet.ir.indices import Index
+from trivet.kir.nodes import Expr
+from trivet.ops.contract import Site, check_axis, check_dtype, check_shape, replaced
+from trivet.ops.control import bind
+from trivet.ops.elementwise import convert
+from trivet.ops.reductions import SUM, reduce
+from trivet.ops.views import View, broadcast, narrow, reshape
+
+
+class IndexOutOfRange(InvalidNode):
+    def __init__(self, found: int, extent: int) -> None:
+        super().__init__(f"index {found} is outside an axis of {extent} elements")
+        self.found, self.extent = found, extent
+
+
+class Gather(View):
+    """Picks elements of the first operand. The others are indices, of the result's shape.
+
+    For each axis of the first operand, `axes` names the result's axis that it follows, or is None
+    where the next operand gives the position. A negative position counts from the end.
+    """
+
+    def __call__(self, x: Value, positions: Sequence[Value], axes: Sequence[int | None]) -> Value:
+        return emit(self, x, *positions, axes=tuple(axes))
+
+    def infer(
+        self, x: TensorType, *positions: TensorType, axes: tuple[int | None, ...]
+    ) -> TensorType:
+        check_dtype(self, dtypes.SIGNED, *positions)
+        shape = positions[0].shape
+        for other in positions[1:]:
+            check_shape(other.shape, shape, "the indices")
+        if len(axes) != x.rank or axes.count(None) != len(positions):
+            raise InvalidNode(f"the indices do not fit the {x.rank} axes of the data")
+        for size, axis in zip(x.shape, axes, strict=True):
+            if axis is not None:
+                current().require(shape[axis], "<=", size, f"axis {axis} of the indices")
+        return TensorType(x.dtype, shape)
+
+    def evaluate(self, x: Array, *positions: Array, axes: tuple[int | None, ...]) -> Array:
+        given, grid = iter(positions), np.indices(positions[0].shape, sparse=True)
+        index = [next(given).astype(np.int64) if axis is None else grid[axis] for axis in axes]
+        for found, extent in zip(index, x.shape, strict=True):
+            wrong = found[(found < -extent) | (found >= extent)]
+            if wrong.size:
+                raise IndexOutOfRange(int(wrong[0]), extent)
+        return np.asarray(x[tuple(index)], x.dtype)
+
+    def evaluate_dims(self, x: Array, *positions: Array, axes: Index) -> Array | None:
+        known = all(isinstance(i, int) for position in positions for i in position.flat)
+        return super().evaluate_dims(x, *positions, axes=axes) if known else None
+
+    def lower(self, site: Site, node: Node, index: Index) -> Expr:
+        x, *positions = node.inputs
+        given = iter(positions)
+        source = [
+            site.position(node, site.read(next(given), index), size)
+            if axis is None
+            else index[axis]
+            for size, axis in zip(x.shape, node["axes"], strict=True)
+        ]
+        return site.read(x, tuple(source))
+
+
+class Update(Contract):
+    """The first operand with a block replaced by the second. It works in place where it can."""
+
+    role = Role.OPAQUE
+
+    def __call__(self, x: Value, block: Value, starts: Sequence[Dim]) -> Value:
+        return emit(self, x, block, starts=tuple(starts))
+
+    def infer(self, x: TensorType, block: TensorType, *, starts: Index) -> TensorType:
+        if not len(starts) == block.rank == x.rank:
+            raise InvalidNode(f"the block and its start must each have {x.rank} axes")
+        for start, length, size in zip(starts, block.shape, x.shape, strict=True):
+            current().require(0, "<=", start, "the first index")
+            current().require(start + length, "<=", size, "the end of the updated block")
+        return TensorType(check_dtype(self, dtypes.ANY, x, block), x.shape)
+
+    def evaluate(self, x: Array, block: Array, *, starts: Sequence[int]) -> Array:
+        result = x.copy()
+        result[tuple(slice(s, s + n) for s, n in zip(starts, block.shape, strict=True))] = block
+        return result
+
+
+class TruePositions(Contract):
+    """The positions of the true elements of a vector, of which there are exactly `count`."""
+
+    role = Role.OPAQUE
+
+    def __call__(self, mask: Value) -> Value:
+        count = bind(reduce(convert(mask, dtypes.i64), SUM, [0]), high=mask.shape[0])
+        return emit(self, mask, count=count)
+
+    def infer(self, mask: TensorType, *, count: Dim) -> TensorType:
+        check_dtype(self, dtypes.BOOL, mask)
+        check_shape(mask.shape, (mask.count,), "the mask")
+        return TensorType(dtypes.i64, (count,))
+
+    def evaluate(self, mask: Array, *, count: int) -> Array:
+        return np.flatnonzero(mask)
+
+
+gather = Gather("gather")
+update = Update("update")
+true_positions = TruePositions("true_positions")
+
+
+def take(x: Value, positions: Value, axis: int) -> Value:
+    """NumPy's take: the axes of `positions` stand in place of one axis of `x`."""
+    axis = check_axis(axis, x.rank)
+    check_dtype(gather, dtypes.SIGNED, positions.type)
+    shape = replaced(x.shape, axis, *positions.shape)
+    if positions.array is not None and positions.array.size == 1:
+        position = int(positions.array.item())
+        size = x.shape[axis]
+        if isinstance(size, int) and not dims.within(position + size, 2 * size):
+            raise IndexOutOfRange(position, size)
+        return reshape(narrow(x, axis, position if position >= 0 else size + position, 1), shape)
+    spread = broadcast(positions, shape, range(axis, axis + positions.rank))
+    return gather(x, [spread], [*range(axis), None, *range(axis + positions.rank, len(shape))])

@@ -1,0 +1,201 @@
+"""Ops that join many elements into one: along an axis, or over a sliding window."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+from trivet.ir import dims, dtypes
+from trivet.ir.builder import current, emit
+from trivet.ir.dims import Dim
+from trivet.ir.dtypes import Array, DType
+from trivet.ir.graph import InvalidNode, Node, Role, TensorType, Value
+from trivet.ir.indices import Index, Shape
+from trivet.kir import semantics
+from trivet.kir.nodes import Expr
+from trivet.kir.summation import SUM_BLOCK, SUM_LANES, tree
+from trivet.ops.contract import Lowered, Site, check_axis, check_dtype, replaced
+from trivet.ops.elementwise import convert
+from trivet.ops.views import reshape
+
+
+@dataclass(frozen=True)
+class Monoid:
+    """A way to join elements: an op of kernel IR, and the result for no elements."""
+
+    op: str
+    identity: Callable[[DType], float]
+    ufunc: np.ufunc
+
+    def __repr__(self) -> str:
+        return self.op
+
+    def accepts(self) -> frozenset[DType]:
+        return semantics.OPS[self.op].accepts
+
+    def evaluate(self, x: Array, axes: int | tuple[int, ...]) -> Array:
+        start = self.identity(dtypes.from_numpy(x.dtype))
+        return np.asarray(self.ufunc.reduce(x, axes, x.dtype, initial=start))
+
+
+SUM = Monoid("add", lambda dtype: 0, np.add)
+PRODUCT = Monoid("mul", lambda dtype: 1, np.multiply)
+MAX = Monoid("max", lambda dtype: dtype.lowest, np.maximum)
+MIN = Monoid("min", lambda dtype: dtype.highest, np.minimum)
+
+
+class Reduce(Lowered):
+    """Removes one axis."""
+
+    role = Role.REDUCTION
+
+    def __call__(self, x: Value, by: Monoid, axes: Sequence[int], keep: bool = False) -> Value:
+        return _each_axis(x, axes, keep, lambda part, axis: emit(self, part, by=by, axis=axis))
+
+    def infer(self, x: TensorType, *, by: Monoid, axis: int) -> TensorType:
+        return TensorType(check_dtype(self, by.accepts(), x), replaced(x.shape, axis))
+
+    def evaluate(self, x: Array, *, by: Monoid, axis: int) -> Array:
+        return by.evaluate(x, axis)
+
+    def lower(self, site: Site, node: Node, index: Index) -> Expr:
+        (x,), axis, by = node.inputs, node["axis"], node["by"]
+
+        def element(i: Dim) -> Expr:
+            return site.read(x, (*index[:axis], i, *index[axis:]))
+
+        if by is SUM and x.dtype.is_float:
+            return _ordered_sum(site, x.dtype, x.shape[axis], element)
+        return fold_over(site, by, x.dtype, x.shape[axis : axis + 1], element)
+
+
+class ReduceWindow(Lowered):
+    """Joins the elements under each position of a window that lies wholly inside the operand."""
+
+    role = Role.WINDOW
+
+    def __call__(
+        self,
+        x: Value,
+        by: Monoid,
+        window: Sequence[Dim],
+        strides: Sequence[int],
+        dilations: Sequence[int],
+    ) -> Value:
+        sliding = {"window": tuple(window), "strides": tuple(strides)}
+        wide = convert(x, x.dtype.computed)
+        return convert(emit(self, wide, by=by, **sliding, dilations=tuple(dilations)), x.dtype)
+
+    def infer(self, x: TensorType, *, by: Monoid, **sliding: Shape) -> TensorType:
+        return TensorType(check_dtype(self, by.accepts(), x), window_counts(x.shape, **sliding))
+
+    def evaluate(self, x: Array, *, by: Monoid, **sliding: tuple[int, ...]) -> Array:
+        return by.evaluate(windows(x, **sliding), tuple(range(x.ndim, 2 * x.ndim)))
+
+    def lower(self, site: Site, node: Node, index: Index) -> Expr:
+        (x,) = node.inputs
+
+        def element(*tap: Dim) -> Expr:
+            return site.read(x, under_window(index, tap, node["strides"], node["dilations"]))
+
+        return fold_over(site, node["by"], x.dtype, node["window"], element)
+
+
+reduce = Reduce("reduce")
+reduce_window = ReduceWindow("reduce_window")
+
+
+def mean(x: Value, axes: Sequence[int], keep: bool = False) -> Value:
+    def along(part: Value, axis: int) -> Value:
+        count = convert(current().dims(part.shape[axis]), part.dtype)
+        return reduce(part, SUM, [axis]) / count
+
+    if x.dtype.is_float:
+        return _each_axis(x, axes, keep, along)
+    count = dims.product(x.shape[check_axis(axis, x.rank)] for axis in axes)
+    return reduce(x, SUM, axes, keep) / convert(current().dims(count), x.dtype)
+
+
+def window_counts(shape: Shape, window: Shape, strides: Shape, dilations: Shape) -> Shape:
+    """How many positions a window has along each axis."""
+    if not len(shape) == len(window) == len(strides) == len(dilations):
+        raise InvalidNode(f"the window, strides and dilations must each have {len(shape)} axes")
+    if not all(dims.at_most(1, number) for number in (*strides, *dilations)):
+        raise InvalidNode("strides and dilations must be at least 1")
+    counts = []
+    for size, taps, stride, dilation in zip(shape, window, strides, dilations, strict=True):
+        if taps == 1:
+            counts.append(dims.ceil_div(size, stride))
+            continue
+        span = (taps - 1) * dilation + 1
+        current().require(1, "<=", taps, "the least window")
+        current().require(span, "<=", size, "the span of the window")
+        counts.append(dims.OPERATIONS["//"](size - span, stride) + 1)
+    return tuple(counts)
+
+
+def under_window(position: Index, tap: Index, strides: Shape, dilations: Shape) -> Index:
+    steps = zip(position, strides, tap, dilations, strict=True)
+    return tuple(p * stride + t * dilation for p, stride, t, dilation in steps)
+
+
+def windows(
+    x: Array, window: Sequence[int], strides: Sequence[int], dilations: Sequence[int]
+) -> Array:
+    """A view of `x` with an axis for each position and then one for each tap."""
+    if x.size == 0:
+        spans = zip(x.shape, window, strides, dilations, strict=True)
+        return np.zeros(
+            [*((n - (w - 1) * d - 1) // s + 1 for n, w, s, d in spans), *window], x.dtype
+        )
+    view: Any = sliding_window_view
+    spanned = view(x, [(w - 1) * d + 1 for w, d in zip(window, dilations, strict=True)])
+    return np.asarray(spanned[tuple(slice(None, None, step) for step in (*strides, *dilations))])
+
+
+def fold_over(
+    site: Site, by: Monoid, dtype: DType, shape: Shape, element: Callable[..., Expr]
+) -> Expr:
+    """Joins the elements of `shape` one by one, in row-major order."""
+    k = site.k
+    result = k.variable(k.constant(by.identity(dtype), dtype, site.width))
+    with ExitStack() as loops:
+        index = [loops.enter_context(k.loop(0, size)) for size in shape]
+        result.value = k.apply(by.op, result.value, element(*index))
+    return result.value
+
+
+def _ordered_sum(site: Site, dtype: DType, length: Dim, element: Callable[[Dim], Expr]) -> Expr:
+    k = site.k
+    zero = k.constant(0, dtype, site.width)
+    if isinstance(length, int) and length <= SUM_LANES:
+        return tree([zero + element(i) for i in range(length)] or [zero], Expr.__add__)
+    totals = k.local("totals", dtype, SUM_LANES * site.width)
+    with k.loop(0, SUM_LANES, "lane") as lane:
+        total = k.variable(zero)
+        with k.loop(0, dims.ceil_div(length, SUM_BLOCK), "block") as block:
+            first = block * SUM_BLOCK + lane
+            count = dims.minimum(dims.ceil_div(length - first, SUM_LANES), SUM_BLOCK // SUM_LANES)
+            part = fold_over(site, SUM, dtype, (count,), lambda i: element(first + i * SUM_LANES))
+            total.value += part
+        k.store(totals, lane * site.width, total.value)
+    return tree(
+        [k.load(totals, i * site.width, site.width) for i in range(SUM_LANES)], Expr.__add__
+    )
+
+
+def _each_axis(
+    x: Value, axes: Sequence[int], keep: bool, remove: Callable[[Value, int], Value]
+) -> Value:
+    chosen = {check_axis(axis, x.rank) for axis in axes}
+    result = convert(x, x.dtype.computed)
+    for axis in sorted(chosen, reverse=True):
+        result = remove(result, axis)
+    if keep:
+        result = reshape(result, [1 if axis in chosen else n for axis, n in enumerate(x.shape)])
+    return convert(result, x.dtype)

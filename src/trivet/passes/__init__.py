@@ -1,0 +1,26 @@
+"""Rewrites and fusion. They know nothing of front ends or targets."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
+
+from trivet.ir.graph import Graph, Module
+from trivet.ir.verifier import verify
+from trivet.passes import algebra, layout, recovery
+from trivet.passes.fusion import fuse
+from trivet.passes.rewriter import rewrite
+
+STAGES: dict[str, Callable[[Graph], Graph]] = {
+    "recovered": lambda graph: rewrite(graph, recovery.RULES),
+    "simplified": lambda graph: rewrite(graph, algebra.RULES, layout.RULES),
+    "fused": fuse,
+}
+"""Each pass, under the name of what it leaves. Only the first changes any bit of a result."""
+
+
+def run(module: Module, *stages: str) -> Module:
+    for stage in stages:
+        module = replace(module, graph=STAGES[stage](module.graph))
+        verify(module, stage)
+    return module

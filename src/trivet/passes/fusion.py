@@ -1,0 +1,168 @@
+"""Decides which values are stored in memory, and makes a group for each one that is.
+
+Views are copied into every group that reads them. Any other node runs once, in one group, and is
+read there at one index, so fusion never repeats arithmetic.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from trivet import ops
+from trivet.ir import dims, indices
+from trivet.ir.graph import Graph, Node, Role, Value
+from trivet.ops.views import Permutation, Reindex
+from trivet.passes.groups import LIGHT, fused, make_fused
+from trivet.passes.rewriter import decompose
+
+_DEEPEST = 40
+"""The longest chain of nodes in a group, which bounds the recursion of lowering."""
+_MOST_COPIES = 64
+"""A view that would be copied more often than this is stored."""
+
+
+class _Use(NamedTuple):
+    """A way in which a group reads a value. Equal uses read it at the same index."""
+
+    root: Node
+    path: tuple[tuple[Node, int], ...] = ()
+    """Each node between the root and the value that changes the index, and the operand taken."""
+
+
+def fuse(graph: Graph) -> Graph:
+    """A graph of fused and control nodes alone."""
+    graph = decompose(graph, lambda node: node.op.role is Role.ELEMENTWISE)
+    return _regroup(graph)
+
+
+def unfused(graph: Graph) -> Graph:
+    """Like `fuse`, with each node in a group of its own. It gives the same bits, more slowly."""
+    return _regroup(decompose(graph), separate=True)
+
+
+def _regroup(graph: Graph, separate: bool = False) -> Graph:
+    members = {node: [node] for node in graph.nodes} if separate else _assign(graph)
+    values = {value: Value(value.type) for value in graph.inputs}
+    nodes = []
+    for root in graph.nodes:
+        if root not in members:
+            continue
+        if root.op.role is Role.CONTROL:
+            nested = {
+                name: _regroup(item, separate)
+                for name, item in root.attributes.items()
+                if isinstance(item, Graph)
+            }
+            node = Node(root.op, root.inputs, {**root.attributes, **nested}, root.origins)
+        else:
+            body, operands = make_fused(members[root], root.output)
+            node = Node(fused, operands, {"body": body}, ())
+        node.inputs = tuple(values.get(value, value) for value in node.inputs)
+        node.outputs = tuple(Value(value.type, node) for value in root.outputs)
+        values.update(zip(root.outputs, node.outputs, strict=True))
+        nodes.append(node)
+    inputs = tuple(values[value] for value in graph.inputs)
+    return Graph(inputs, tuple(nodes), tuple(values.get(value, value) for value in graph.outputs))
+
+
+def _assign(graph: Graph) -> dict[Node, list[Node]]:
+    """The nodes of each group in order, under the node whose result it stores."""
+    stored = {*graph.outputs, *_needed_in_memory(graph)}
+    uses: dict[Value, dict[_Use, None]] = defaultdict(dict)
+    depth: dict[Value, int] = defaultdict(int)
+    members: dict[Node, list[Node]] = {}
+    anchored: set[Node] = set()
+    for node in reversed(graph.nodes):
+        if node.op.role in (Role.CONTROL, Role.OPAQUE):
+            members[node] = [node]
+            continue
+        found, level = list(uses[node.output]), depth[node.output]
+        if node.output in stored or level >= _DEEPEST or not _joins(node, found, anchored):
+            found, level, members[node] = [_Use(node)], 0, []
+        for root in dict.fromkeys(use.root for use in found):
+            members[root].append(node)
+            if node.op.role not in LIGHT:
+                anchored.add(root)
+        for position, operand in enumerate(node.inputs):
+            step = () if node.op.role is Role.ELEMENTWISE else ((node, position),)
+            uses[operand].update((_Use(use.root, use.path + step), None) for use in found)
+            depth[operand] = max(depth[operand], level + 1)
+    return {root: nodes[::-1] for root, nodes in members.items()}
+
+
+def _joins(node: Node, uses: Sequence[_Use], anchored: set[Node]) -> bool:
+    """Whether a node can be computed inside the groups that read it."""
+    if node.op.role is Role.VIEW:
+        return len(uses) <= _MOST_COPIES
+    if len(uses) != 1:
+        return False
+    path = [reader for reader, _ in uses[0].path]
+    if node.op.role is Role.ELEMENTWISE:
+        return not any(_repeats(reader, position) for reader, position in uses[0].path)
+    return uses[0].root not in anchored and _stores_by_rows(path)
+
+
+def _repeats(reader: Node, position: int) -> bool:
+    """Whether `reader` may read one element of an operand more than once."""
+    if reader.op is ops.gather:
+        return position == 0
+    if reader.op is ops.pad:
+        return position == 1
+    return reader.op is ops.broadcast or reader.op.role in (Role.WINDOW, Role.CONTRACTION)
+
+
+def _stores_by_rows(path: Sequence[Node]) -> bool:
+    """Whether an anchor can store through these views, with its last axis still contiguous."""
+    rest = path
+    if path and (first := path[-1]).op is ops.transpose:
+        if first["order"][-1] != first.output.rank - 1:
+            return False
+        rest = path[:-1]
+    return all(view.op is ops.reshape for view in rest)
+
+
+def _needed_in_memory(graph: Graph) -> set[Value]:
+    """The values that are stored for the sake of the nodes that read them."""
+    users = graph.users()
+    needed: set[Value] = set()
+    epilogue: set[Value] = set()
+    for node in graph.nodes:
+        role = node.op.role
+        if role in (Role.CONTROL, Role.OPAQUE):
+            needed.update(node.inputs)
+            continue
+        if role is Role.CONTRACTION:
+            needed.update(map(_read_from, node.inputs))
+        elif role is not Role.ELEMENTWISE and not isinstance(node.op, Permutation):
+            needed.update(epilogue.intersection(node.inputs))  # these cost less on the tile
+        if role is Role.CONTRACTION or (
+            role is Role.ELEMENTWISE
+            and any(x in epilogue and len(users[x]) == 1 for x in node.inputs)
+        ):
+            epilogue.add(node.output)
+    return needed
+
+
+def _read_from(operand: Value) -> Value:
+    """What to store for a contraction. A copy that is made anyway is made in the order it wants."""
+    source = _strided_source(operand)
+    turned = operand.made_by(ops.transpose)
+    return operand if turned and turned.inputs[0] is source and source.made_by(ops.pad) else source
+
+
+def _strided_source(value: Value) -> Value:
+    """The furthest value of which `value` is a view with a fixed stride along each axis."""
+    axes = indices.coordinates(value.shape)
+    index: indices.Index = axes
+    source = value
+    for _ in range(_DEEPEST // 2):
+        node = value.node
+        if node is None or not isinstance(node.op, Reindex):
+            break
+        value, index = node.inputs[0], node.op.source(node, index)
+        offset = indices.flatten(index, value.shape)
+        if all(dims.slope(offset, axis) is not None for axis in axes):
+            source = value
+    return source

@@ -1,0 +1,88 @@
+"""A group: the nodes that become one kernel, as a small graph of their own."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from trivet.ir.graph import Contract, Graph, Node, Role, TensorType, Value
+from trivet.ir.printer import format_constant, format_graph
+
+LIGHT = (Role.VIEW, Role.ELEMENTWISE)
+"""The roles of nodes that are computed wherever they are read."""
+
+
+class Fused(Contract):
+    """A node whose `body` is a group. Each operand is a buffer that the kernel reads."""
+
+    role = Role.OPAQUE
+
+    def infer(self, *operands: TensorType, body: Graph) -> TensorType:
+        return body.outputs[0].type
+
+
+fused = Fused("fused")
+
+
+@dataclass(frozen=True)
+class Group:
+    """At most one anchor, with the light nodes that lead to it and that follow from it."""
+
+    graph: Graph
+    constants: frozenset[Value]
+    """The inputs whose elements are known when the kernel is compiled."""
+
+    @classmethod
+    def of(cls, body: Graph, operands: Sequence[Value]) -> Group:
+        pairs = zip(body.inputs, operands, strict=True)
+        return cls(body, frozenset(inner for inner, outer in pairs if outer.array is not None))
+
+    @property
+    def output(self) -> Value:
+        return self.graph.outputs[0]
+
+    @cached_property
+    def anchor(self) -> Node | None:
+        return next((node for node in self.graph.nodes if node.op.role not in LIGHT), None)
+
+    @property
+    def origins(self) -> tuple[str, ...]:
+        """Equal broadcasts are merged, so one may bear the name of a node that is far away."""
+        nodes = [node for node in self.graph.nodes if not node.op.expands] or self.graph.nodes
+        return tuple(dict.fromkeys(name for node in nodes for name in node.origins))
+
+    @cached_property
+    def key(self) -> str:
+        """Groups with equal keys can share one kernel."""
+        known = [value in self.constants for value in self.graph.inputs]
+        return f"{known}\n{format_graph(self.graph, origins=False, constant=_exact)}"
+
+
+def make_fused(nodes: Sequence[Node], output: Value) -> tuple[Graph, tuple[Value, ...]]:
+    """The graph of `nodes` alone, and the outside values that its inputs stand for."""
+    inside: dict[Value, Value] = {}
+    operands: list[Value] = []
+
+    def local(value: Value) -> Value:
+        if value.literal is not None and (value.array is None or value.array.size == 1):
+            return value
+        if value not in inside:
+            inside[value] = Value(value.type)
+            operands.append(value)
+        return inside[value]
+
+    copies = []
+    for node in nodes:
+        copy = Node(node.op, tuple(map(local, node.inputs)), node.attributes, node.origins)
+        copy.outputs = (Value(node.output.type, copy),)
+        inside[node.output] = copy.output
+        copies.append(copy)
+    result = local(output)
+    return Graph(tuple(inside[x] for x in operands), tuple(copies), (result,)), tuple(operands)
+
+
+def _exact(value: Value) -> str:
+    if value.array is None:
+        return format_constant(value)
+    return f"{value.type}({value.array.tobytes().hex()})"

@@ -1,0 +1,86 @@
+"""Rules that move transposes toward the outputs, where they meet their inverses and cancel.
+
+Front ends wrap each convolution in transposes to and from channels-last. These rules leave a whole
+network channels-last, with a transpose at each end.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TypeVar
+
+from trivet import ops
+from trivet.ir import indices
+from trivet.ir.graph import Contract, Node, Role, Value
+from trivet.ops.views import inverse
+from trivet.passes.algebra import again
+from trivet.passes.patterns import Capture, Op
+from trivet.passes.rewriter import Rules
+
+RULES = Rules()
+_T = TypeVar("_T")
+
+
+@RULES.on(Contract)
+def elementwise(node: Node) -> Value | None:
+    order = _shared_order(node.inputs) if node.op.role is Role.ELEMENTWISE else None
+    return None if order is None else ops.transpose(again(node, _undone(node.inputs, order)), order)
+
+
+@RULES.on(ops.concat)
+def concat(node: Node) -> Value | None:
+    if (order := _shared_order(node.inputs)) is None:
+        return None
+    return ops.transpose(again(node, _undone(node.inputs, order), axis=order[node["axis"]]), order)
+
+
+@RULES.on(ops.pad)
+@RULES.on(ops.slice)
+def pad_or_slice(node: Node) -> Value | None:
+    x, *rest = node.inputs
+    if (order := _shared_order([x])) is None:
+        return None
+    per_axis = {name: _permuted(items, inverse(order)) for name, items in node.attributes.items()}
+    return ops.transpose(again(node, [*_undone([x], order), *rest], **per_axis), order)
+
+
+@RULES.on(ops.reduce)
+def reduce(node: Node) -> Value | None:
+    if (order := _shared_order(node.inputs)) is None:
+        return None
+    gone = order[node["axis"]]
+    reduced = again(node, _undone(node.inputs, order), axis=gone)
+    return ops.transpose(reduced, [axis - (axis > gone) for axis in order if axis != gone])
+
+
+@RULES.on(ops.transpose, Op(ops.transpose, Op(ops.reshape, Capture("x"))))
+def transpose_of_merged_axes(node: Node, x: Value) -> Value | None:
+    """A reshape that only merges axes can come after the transpose as well as before."""
+    parts: dict[int, range] = {}
+    for old, new in indices.reshape_runs(x.shape, node.inputs[0].shape):
+        if len(new) != 1:
+            return None
+        parts[new[0]] = old
+    if not x.made_by(ops.transpose):
+        return None
+    order = [axis for merged in node["order"] for axis in parts[merged]]
+    return ops.reshape(ops.transpose(x, order), node.output.shape)
+
+
+def _shared_order(operands: Sequence[Value]) -> tuple[int, ...] | None:
+    """The one transpose that operands come from, leaving aside those that take any for free."""
+    orders = set()
+    for operand in operands:
+        if node := operand.made_by(ops.transpose):
+            orders.add(node["order"])
+        elif operand.literal is None and not operand.made_by(ops.broadcast):
+            return None
+    return orders.pop() if len(orders) == 1 else None
+
+
+def _undone(operands: Sequence[Value], order: Sequence[int]) -> list[Value]:
+    return [ops.transpose(operand, inverse(order)) for operand in operands]
+
+
+def _permuted(items: Sequence[_T], order: Sequence[int]) -> tuple[_T, ...]:
+    return tuple(items[axis] for axis in order)

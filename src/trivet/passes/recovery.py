@@ -1,0 +1,162 @@
+"""Every rewrite that changes rounding, chiefly composites from the forms that exporters write.
+
+These run first, on the graph as imported, so that they cannot depend on the size of a free axis.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+
+import numpy as np
+
+from trivet import ops
+from trivet.ir import dtypes, indices
+from trivet.ir.builder import current
+from trivet.ir.graph import Node, Value
+from trivet.passes.patterns import Capture, Captures, Number, Op, Pattern, uniform
+from trivet.passes.rewriter import Rules
+
+RULES = Rules()
+_X = Capture("x")
+
+
+@dataclass(frozen=True)
+class _Reshaped(Pattern):
+    """A value that fits `inner` beneath any reshapes."""
+
+    inner: Pattern
+
+    def matches(self, value: Value, captures: Captures) -> Iterator[Captures]:
+        while node := value.made_by(ops.reshape):
+            value = node.inputs[0]
+        return self.inner.matches(value, captures)
+
+
+@dataclass(frozen=True)
+class _AlongRows(Pattern):
+    """One element for each row, which fits `inner`, repeated along the last axis."""
+
+    inner: Pattern
+
+    def matches(self, value: Value, captures: Captures) -> Iterator[Captures]:
+        if node := value.made_by(ops.broadcast):
+            index, (source,) = indices.coordinates(value.shape), node.inputs
+            read = indices.flatten(ops.broadcast.source(node, index), source.shape)
+            if read == indices.flatten(index[:-1], value.shape[:-1]):
+                yield from _Reshaped(self.inner).matches(source, captures)
+
+
+def _mean(of: Pattern) -> Pattern:
+    def sums_rows(node: Node) -> bool:
+        return node["by"] is ops.SUM and node["axis"] == node.output.rank
+
+    def divides_by_length(node: Node) -> bool:
+        total, count = node.inputs[0].made_by(ops.reduce), uniform(node.inputs[1])
+        return bool(total and count is not None and count.item() == total.inputs[0].shape[-1])
+
+    return Op(ops.divide, Op(ops.reduce, of, where=sums_rows), where=divides_by_length)
+
+
+@RULES.on(ops.power, Op(ops.power, _X, Number("exponent")))
+def small_power(node: Node, x: Value, exponent: float) -> Value | None:
+    if exponent not in (2, 3):
+        return None
+    wide = ops.convert(x, x.dtype.computed)
+    return ops.convert(wide * wide if exponent == 2 else wide * wide * wide, x.dtype)
+
+
+_CENTRED = Capture("centred", Op(ops.subtract, _X, _AlongRows(_mean(_X))))
+_VARIANCE = _Reshaped(_mean(Op(ops.multiply, Capture("centred"), Capture("centred"))))
+_DEVIATION = Op(ops.sqrt, Op(ops.add, _VARIANCE, Number("epsilon")))
+
+
+@RULES.on(ops.divide, Op(ops.divide, _CENTRED, _AlongRows(_DEVIATION)))
+def layer_norm(node: Node, x: Value, centred: Value, epsilon: float) -> Value:
+    with _standing_for(node, x):
+        return ops.normalize(x, epsilon=epsilon)
+
+
+_HALF = Number(near=0.5)
+_SCALED = Op(ops.divide, _X, Number(near=math.sqrt(2))) | Op(
+    ops.multiply, _X, Number(near=math.sqrt(0.5))
+)
+_GATE = Op(ops.add, Op(ops.erf, _SCALED), Number(near=1))
+_GELU = (
+    Op(ops.multiply, Op(ops.multiply, _X, _GATE), _HALF)
+    | Op(ops.multiply, Op(ops.multiply, _X, _HALF), _GATE)
+    | Op(ops.multiply, Op(ops.multiply, _GATE, _HALF), _X)
+)
+
+
+@RULES.on(ops.multiply, _GELU)
+def gelu(node: Node, x: Value) -> Value:
+    with _standing_for(node, x):
+        return ops.gelu(x)
+
+
+def _of_matrices(node: Node) -> bool:
+    return node.inputs[0].rank == node.inputs[1].rank
+
+
+_PRODUCT = Op(ops.dot, Capture("q"), Capture("keys"), where=_of_matrices)
+_SCORES = (
+    _PRODUCT
+    | Op(ops.multiply, _PRODUCT, Number("scale"))
+    | Op(ops.divide, _PRODUCT, Number("divisor"))
+)
+_SOFTMAX = Capture("weights", Op(ops.softmax, _SCORES | Op(ops.add, _SCORES, Capture("bias"))))
+_IS_NAN = Op(ops.not_equal, Capture("weights"), Capture("weights"))
+_FORGIVING = Op(ops.select, _IS_NAN, Number(near=0), _SOFTMAX)
+
+
+@RULES.on(ops.dot, Op(ops.dot, _SOFTMAX | _FORGIVING, Capture("v"), where=_of_matrices))
+def attention(
+    node: Node,
+    q: Value,
+    keys: Value,
+    v: Value,
+    weights: Value,
+    scale: float = 1.0,
+    divisor: float = 1.0,
+    bias: Value | None = None,
+) -> Value | None:
+    if not 2.0**-64 < abs(divisor) < 2.0**64 or not math.isfinite(scale):
+        return None
+    biases = [] if bias is None else [bias]
+    k = ops.move_axis(keys, -1, -2)
+    with _standing_for(node, q, keys, v, *biases):
+        forgives = node.inputs[0] is not weights
+        return ops.attention(q, k, v, *biases, scale=scale / divisor, forgives=forgives)
+
+
+@RULES.on(ops.Contraction)
+def subnormal_weights(node: Node) -> Value | None:
+    operands = tuple(map(_without_subnormals, node.inputs))
+    if operands == node.inputs:
+        return None
+    return current().add(node.op, operands, node.attributes)[0]
+
+
+def _without_subnormals(value: Value) -> Value:
+    if value.array is None or value.dtype is not dtypes.f32:
+        return value
+    magnitude = value.array.view(np.uint32) & 0x7FFFFFFF
+    magnitude -= 1
+    subnormal = magnitude < 0x7FFFFF
+    return ops.constant(np.where(subnormal, 0, value.array)) if subnormal.any() else value
+
+
+def _standing_for(node: Node, *operands: Value) -> AbstractContextManager[None]:
+    """Credits what is made to all the source nodes between `operands` and `node`."""
+    origins: list[str] = []
+    pending, seen = [node.output], set(operands)
+    while pending:
+        value = pending.pop()
+        if value.node is not None and value not in seen and uniform(value) is None:
+            seen.add(value)
+            origins += () if value.node.op.expands else reversed(value.node.origins)
+            pending += value.node.inputs
+    return current().at(*dict.fromkeys(reversed(origins)))

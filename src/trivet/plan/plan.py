@@ -1,0 +1,88 @@
+"""Plans a fused module, and describes the plan to people and programs."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from trivet.ir import dims
+from trivet.ir.graph import Module
+from trivet.kir.nodes import Kernel
+from trivet.plan import steps
+from trivet.plan.arena import Arena, lay_out
+from trivet.plan.providers import Isa, Tier
+from trivet.plan.schedule import Schedule, schedule
+from trivet.plan.selection import Selector
+from trivet.runtime.report import Plan, PlanStep
+
+
+@dataclass(frozen=True)
+class Layout:
+    """A module with its steps and their memory: all that a target needs to make code."""
+
+    module: Module
+    schedule: Schedule
+    arena: Arena
+
+    @property
+    def kernels(self) -> list[Kernel]:
+        launches = (s for s in steps.walk(self.schedule.steps) if isinstance(s, steps.Launch))
+        return list(dict.fromkeys(launch.lowering.kernel for launch in launches))
+
+    @property
+    def weights(self) -> int:
+        """The bytes of the constants, as kernels want them."""
+        used = {
+            storage for step in steps.walk(self.schedule.steps) for storage in steps.touched(step)
+        }
+        return sum(dims.evaluate(s.size, {}) for s in used if s.home is steps.Home.CONSTANT)
+
+
+def make_layout(module: Module, tiers: Sequence[Tier], isa: Isa, *, share: bool = True) -> Layout:
+    scheduled = schedule(module, Selector(tiers, isa))
+    return Layout(module, scheduled, lay_out(scheduled, module.symbols, share=share))
+
+
+def describe(layout: Layout, isa: Isa) -> Plan:
+    made = tuple(_describe_steps(layout.schedule.steps, ()))
+    arena = layout.arena.segments[0]
+    return Plan("cpu", isa.name, *_conditions(layout.module), made, str(arena))
+
+
+def describe_reference(module: Module) -> Plan:
+    made = tuple(
+        PlanStep(node.origins, (node.op.name,), result, "reference.numpy", native=False)
+        for node in module.graph.walk()
+        for result in [", ".join(str(value.type) for value in node.outputs)]
+    )
+    return Plan("reference", None, *_conditions(module), made, "0")
+
+
+def _conditions(module: Module) -> tuple[dict[str, str], tuple[str, ...]]:
+    symbols = {
+        str(size): f"axis {axis} of {parameter.name!r}"
+        for parameter in module.parameters
+        for axis, size in enumerate(parameter.type.shape)
+        if dims.symbols(size)
+    }
+    return symbols, tuple(map(str, module.guards))
+
+
+def _describe_steps(sequence: Sequence[steps.Step], within: tuple[str, ...]) -> Iterator[PlanStep]:
+    for step in sequence:
+        if isinstance(step, steps.Launch):
+            group, provider = step.group, step.choice.provider
+            yield PlanStep(
+                nodes=group.origins,
+                ops=tuple(node.op.name for node in group.graph.nodes) or ("copy",),
+                result=str(group.output.type),
+                provider=provider.name,
+                native=True,
+                fingerprint=provider.fingerprint,
+                rejected=step.choice.rejected,
+                kernel=step.lowering.kernel.name,
+                within=within,
+            )
+        labels = ("then", "else") if isinstance(step, steps.Branch) else ("while",)
+        for label, inner in zip(labels, steps.nested(step), strict=False):
+            yield from _describe_steps(inner, (*within, label))

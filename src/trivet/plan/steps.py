@@ -1,0 +1,131 @@
+"""What a plan is made of: storage, and the steps that use it."""
+
+from __future__ import annotations
+
+import enum
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import TypeAlias
+
+from trivet.ir.dims import Dim, Symbol
+from trivet.ir.dtypes import Array
+from trivet.ir.graph import Guard
+from trivet.passes.groups import Group
+from trivet.plan.providers import Lowering
+from trivet.plan.selection import Choice
+
+
+class Home(enum.Enum):
+    INPUT = "input"
+    STATE = "state"
+    """An input that an output replaces."""
+    OUTPUT = "output"
+    CONSTANT = "constant"
+    SCRATCH = "scratch"
+    GROWING = "growing"
+    """Scratch with a segment to itself, whose size a loop changes."""
+
+
+@dataclass(frozen=True, eq=False)
+class Storage:
+    home: Home
+    size: Dim
+    """In bytes."""
+    contents: Callable[[], Array] | None = None
+    """Gives a constant's elements, in the order of memory."""
+
+
+@dataclass(frozen=True)
+class IndexUse:
+    """A kernel's index check, in the words of the model."""
+
+    origin: str
+    source: str | None
+    extent: Dim
+
+
+@dataclass(frozen=True, eq=False)
+class Launch:
+    lowering: Lowering
+    choice: Choice
+    group: Group
+    buffers: tuple[Storage, ...]
+    scratch: Storage | None
+    """A share for each thread, of `scratch_stride` bytes."""
+    scratch_stride: Dim
+    checks: tuple[IndexUse, ...]
+
+
+@dataclass(frozen=True)
+class Reserve:
+    """Where scratch comes into use. If its size depends on data, this allocates it."""
+
+    storage: Storage
+    size: Dim
+
+
+@dataclass(frozen=True)
+class Check:
+    guard: Guard
+
+
+@dataclass(frozen=True)
+class ReadSize:
+    symbol: Symbol
+    storage: Storage
+
+
+@dataclass(frozen=True)
+class SetSizes:
+    """Gives symbols new values, all at once."""
+
+    values: Mapping[Symbol, Dim]
+
+
+@dataclass(frozen=True)
+class Swap:
+    first: Storage
+    second: Storage
+
+
+@dataclass(frozen=True)
+class Branch:
+    flag: Storage
+    then: Sequence[Step]
+    otherwise: Sequence[Step]
+
+
+@dataclass(frozen=True)
+class Repeat:
+    flag: Storage
+    body: Sequence[Step]
+
+
+Step: TypeAlias = Launch | Reserve | Check | ReadSize | SetSizes | Swap | Branch | Repeat
+
+
+def nested(step: Step) -> tuple[Sequence[Step], ...]:
+    if isinstance(step, Branch):
+        return step.then, step.otherwise
+    return (step.body,) if isinstance(step, Repeat) else ()
+
+
+def walk(steps: Sequence[Step]) -> Iterator[Step]:
+    for step in steps:
+        yield step
+        for inner in nested(step):
+            yield from walk(inner)
+
+
+def touched(step: Step) -> tuple[Storage, ...]:
+    """The storage that a step itself uses."""
+    match step:
+        case Launch():
+            return step.buffers if step.scratch is None else (*step.buffers, step.scratch)
+        case Reserve() | ReadSize():
+            return (step.storage,)
+        case Swap():
+            return step.first, step.second
+        case Branch() | Repeat():
+            return (step.flag,)
+    return ()

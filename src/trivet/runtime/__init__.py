@@ -1,0 +1,1 @@
+"""Runs executables. It needs NumPy alone: no compiler, and no model format."""

@@ -1,0 +1,150 @@
+"""Checks a call's inputs against the model's, and says what is wrong with them."""
+
+from __future__ import annotations
+
+import difflib
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from trivet.errors import InputError
+from trivet.runtime.executable import Condition, TensorSpec
+
+Shapes = Mapping[str, tuple[int, ...]]
+
+
+def gather_inputs(
+    specs: Sequence[TensorSpec], feeds: Mapping[str, Any], states: frozenset[str] = frozenset()
+) -> list[NDArray[Any]]:
+    """The inputs in the model's order, each contiguous, aligned and of its declared dtype."""
+    check_names(specs, feeds)
+    arrays = []
+    for spec in specs:
+        array = feeds[spec.name]
+        if type(array) is not np.ndarray or array.dtype != spec.dtype or not array.flags.carray:
+            if spec.name in states:
+                raise InputError(
+                    f"input {spec.name!r} is a state that is updated in place, so it must be a "
+                    f"writable, contiguous and aligned array of {spec.dtype}.\n"
+                    f"Fix: pass np.array(x, '{spec.dtype}', order='C'), and keep that array."
+                )
+            array = _converted(spec, array)
+        arrays.append(array)
+    for state in (i for i, spec in enumerate(specs) if spec.name in states):
+        for other, array in enumerate(arrays):
+            if other != state and np.may_share_memory(array, arrays[state]):
+                raise InputError(
+                    f"input {specs[state].name!r} is updated in place, but shares memory with "
+                    f"{specs[other].name!r}.\nFix: pass a copy for one of them."
+                )
+    return arrays
+
+
+def check_names(specs: Sequence[TensorSpec], given: Mapping[str, Any]) -> None:
+    names = [spec.name for spec in specs]
+    if not isinstance(given, Mapping):
+        raise InputError(
+            f"inputs are given by name, not as a {type(given).__name__}.\n"
+            f"Fix: pass a dict with the keys {_listed(names)}."
+        )
+    missing = [spec for spec in specs if spec.name not in given]
+    if len(given) + len(missing) > len(specs):
+        unknown = next(name for name in given if name not in names)
+        raise unknown_name("input", unknown, names, [spec.name for spec in missing])
+    if missing:
+        raise InputError(
+            f"the model needs {_listed(spec.name for spec in missing)}, which this call lacks.\n"
+            f"Fix: also pass {'; '.join(map(str, missing))}."
+        )
+
+
+def unknown_name(
+    kind: str, name: object, names: Sequence[str], likely: Sequence[str]
+) -> InputError:
+    close = difflib.get_close_matches(str(name), likely, n=1)
+    fix = f"did you mean {close[0]!r}?" if close else "use one of those names, or leave it out."
+    return InputError(
+        f"the model has no {kind} {name!r}. Its {kind}s are {_listed(names) or 'none'}.\nFix: {fix}"
+    )
+
+
+def check_shapes(specs: Sequence[TensorSpec], shapes: Shapes) -> None:
+    """Holds shapes to the ranks and fixed axes that the model declares."""
+    for spec in specs:
+        shape, declared = shapes[spec.name], f"({', '.join(map(str, spec.shape))})"
+        if len(shape) != len(spec.shape):
+            unbatched = len(shape) == len(spec.shape) - 1
+            raise InputError(
+                f"input {spec.name!r} has shape {shape}, but must have {len(spec.shape)} axes: "
+                f"{declared}.\nFix: reshape it"
+                + (", for example with x[None] for a batch of one." if unbatched else ".")
+            )
+        for axis, (size, wanted) in enumerate(zip(shape, spec.shape, strict=True)):
+            if isinstance(wanted, int) and size != wanted:
+                raise InputError(
+                    f"input {spec.name!r} has shape {shape}, but its axis {axis} must be {wanted}."
+                    f"\nFix: pass an array of shape {declared}."
+                )
+
+
+def broken_condition(condition: Condition, left: int, right: int, shapes: Shapes) -> InputError:
+    """The error for a call in which `left` is not equal to, or is more than, `right`."""
+    needed = f" (needed by node {condition.origin!r})" if condition.origin else ""
+    equality = condition.relation == "=="
+    axis, other, wanted, bound = condition.left_axis, condition.right_axis, right, "at most "
+    if axis is None and other is not None:
+        axis, other, wanted, bound = other, None, left, "at least "
+    bound = "" if equality else bound
+    if axis is None:
+        given = ", ".join(f"{name!r} is {shape}" for name, shape in shapes.items())
+        return InputError(
+            f"{condition.subject} is {left}, but must be {bound}{right}{needed}. Of the inputs, "
+            f"{given or 'there are none'}.\nFix: change the inputs that this size follows from."
+        )
+    name, position = axis
+    if other is None:
+        rule, fix = f"be {bound}{wanted}", f"make that axis {bound}{wanted} long"
+    else:
+        verb = "equal" if equality else "be at most"
+        rule = f"{verb} axis {other[1]} of {other[0]!r}, which is {wanted}"
+        fix = "pad or cut both to the same length"
+    return InputError(
+        f"input {name!r} has shape {shapes[name]}, but its axis {position} must {rule}{needed}.\n"
+        f"Fix: {fix}."
+    )
+
+
+def index_out_of_range(origin: str, source: str | None, found: int, extent: int) -> InputError:
+    where = f" from input {source!r}" if source else ""
+    fix = f"use indices from 0 to {extent - 1}" if extent else "give that axis an element"
+    return InputError(
+        f"index {found}{where} is outside the {extent} entries that node {origin!r} picks from.\n"
+        f"Fix: {fix}. For token ids, check that the tokenizer is this model's own."
+    )
+
+
+def _converted(spec: TensorSpec, given: Any) -> NDArray[Any]:
+    """A copy that kernels can read, where `given` is not one. No value may change."""
+    try:
+        array = np.asarray(given)
+    except (ValueError, TypeError, RuntimeError) as error:
+        raise InputError(
+            f"input {spec.name!r} is not an array: {error}\nFix: pass a NumPy array of {spec.dtype}."
+        ) from None
+    if isinstance(given, list | tuple | int | float) and not isinstance(given, np.generic):
+        if array.dtype.kind in "biuf":  # Python's numbers have no dtype of their own
+            with np.errstate(all="ignore"):
+                typed = array.astype(spec.dtype)
+            array = typed if spec.dtype.kind not in "biu" or (typed == array).all() else array
+    if array.dtype.newbyteorder("=") != spec.dtype and array.dtype != spec.dtype:
+        raise InputError(
+            f"input {spec.name!r} has dtype {array.dtype}, but must be {spec.dtype}.\n"
+            f"Fix: convert it with np.asarray(x).astype('{spec.dtype}')."
+        )
+    return np.require(array, spec.dtype, ["C", "A"])
+
+
+def _listed(names: Iterable[str]) -> str:
+    return ", ".join(map(repr, names))

@@ -1,0 +1,108 @@
+"""What compiling ends in: plain data, with no addresses in it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+
+@dataclass(frozen=True)
+class TensorSpec:
+    """An input or output of a model. A free axis is a string, which names it."""
+
+    name: str
+    dtype: np.dtype[Any]
+    shape: tuple[int | str, ...]
+
+    def __str__(self) -> str:
+        return f"{self.name}: {self.dtype}[{', '.join(map(str, self.shape))}]"
+
+
+@dataclass(frozen=True)
+class Image:
+    """Position-independent machine code that calls nothing, and where each function starts."""
+
+    code: bytes
+    entries: dict[str, int]
+
+
+@dataclass(frozen=True)
+class Condition:
+    """A guard on sizes, in the words of the model."""
+
+    relation: str
+    subject: str
+    origin: str
+    left_axis: tuple[str, int] | None = None
+    """The input and axis that the left side is, if it is just that."""
+    right_axis: tuple[str, int] | None = None
+
+
+@dataclass(frozen=True)
+class GuardSite:
+    """A guard of the table, and the registers that hold its terms."""
+
+    condition: Condition
+    left: int
+    right: int
+    invalid: int
+
+
+@dataclass(frozen=True)
+class IndexSite:
+    """A place where a kernel checks an index that comes from data."""
+
+    origin: str
+    source: str | None
+    """The input that the index comes from, if one was found."""
+    extent: int
+    """The register that holds the length of the axis."""
+
+
+@dataclass(frozen=True)
+class Port:
+    """The registers that hold a tensor's address and the size of each axis."""
+
+    address: int
+    shape: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Result:
+    port: Port
+    known: bool
+    """Whether its shape is known before the run, so that the caller's array can be written."""
+    state: int | None
+    """The input whose buffer it is, if it is a state."""
+
+
+@dataclass(frozen=True)
+class Segment:
+    """Scratch memory that the step loop allocates. Its capacity is in the register after it."""
+
+    address: int
+    size: int | None
+    """The register that holds the bytes it will need, if that is known before the run."""
+
+
+@dataclass(frozen=True, eq=False)
+class Executable:
+    table: NDArray[np.int64]
+    """The instructions, as `runtime.table` defines them."""
+    sizing: int
+    """Where the first part of the table ends, which works out sizes and checks guards."""
+    registers: NDArray[np.int64]
+    """Their first values."""
+    inputs: tuple[Port, ...]
+    results: tuple[Result, ...]
+    output_dtypes: tuple[np.dtype[Any], ...]
+    segments: tuple[Segment, ...]
+    constants: dict[int, NDArray[Any]]
+    """Weights as kernels want them, under the register that takes each one's address."""
+    sites: tuple[GuardSite | IndexSite, ...]
+    kernels: Image
+    driver: Image
+    """The step loop and the workers of the thread pool."""

@@ -1,0 +1,100 @@
+"""The process's one pool of native worker threads. It is never freed, and survives `fork`."""
+
+from __future__ import annotations
+
+import ctypes
+import math
+import os
+import signal
+import threading
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+from trivet.errors import ResourceError
+from trivet.runtime.executable import Image
+from trivet.runtime.native import LoadedImage, libc
+from trivet.runtime.table import LIBRARY, MOST_THREADS, POOL_WORDS, Pool, Seat
+
+_LINE = 128
+_CGROUPS = Path("/sys/fs/cgroup")
+
+
+class ThreadPool:
+    """The step loop's code and the words that it shares with the workers."""
+
+    def __init__(self, driver: Image) -> None:
+        self._code = LoadedImage(driver)
+        # Workers may still be spinning when Python tears its objects down at exit.
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(self._code))
+        block: int = libc.calloc(8 * POOL_WORDS + _LINE, 1)
+        self.address = block + -block % _LINE
+        self.words = (ctypes.c_int64 * POOL_WORDS).from_address(self.address)
+        self.run = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p, ctypes.c_void_p)(
+            self._code.entries["run"]
+        )
+        self._reset()
+        os.register_at_fork(after_in_child=self._reset)
+
+    def _reset(self) -> None:
+        """Starts with no workers, as a forked child must."""
+        self.threads = 1
+        self._growing = threading.Lock()
+        ctypes.memset(self.address, 0, 8 * POOL_WORDS)
+        for position, name in enumerate(LIBRARY):
+            self.words[position] = ctypes.cast(getattr(libc, name), ctypes.c_void_p).value
+        libc.pthread_mutex_init(ctypes.c_void_p(self.address + 8 * Pool.MUTEX), None)
+
+    def grow(self, threads: int) -> None:
+        """Starts workers until a call can use this many threads, its own included."""
+        with self._growing:
+            # A thread inherits this mask, which leaves signals to Python's own threads.
+            mask = signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
+            try:
+                while self.threads < threads:
+                    self._start_worker()
+            finally:
+                signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+
+    def _start_worker(self) -> None:
+        first = Pool.SEATS + Seat.WORDS * self.threads
+        self.words[first + Seat.NUMBER] = self.threads
+        libc.pthread_cond_init(ctypes.c_void_p(self.address + 8 * (first + Seat.WAKE)), None)
+        handle, entry = ctypes.c_void_p(), ctypes.c_void_p(self._code.entries["worker"])
+        seat = ctypes.c_void_p(self.address + 8 * first)
+        if code := libc.pthread_create(ctypes.byref(handle), None, entry, seat):
+            raise ResourceError(
+                f"thread {self.threads + 1} could not be started: {os.strerror(code)}.\n"
+                f"Fix: load with threads={self.threads}."
+            )
+        self.threads += 1
+
+
+_pools: dict[None, ThreadPool] = {}
+
+
+def shared_pool(driver: Image) -> ThreadPool:
+    return _pools.get(None) or _pools.setdefault(None, ThreadPool(driver))
+
+
+def available_threads() -> int:
+    """How many threads this process can keep busy, by its affinity and its cgroup's quota."""
+    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return min(allowed or 1, MOST_THREADS, *_quotas())
+
+
+def _quotas() -> Iterator[int]:
+    folders = [_CGROUPS, _CGROUPS / "cpu"]
+    with suppress(OSError):
+        for line in Path("/proc/self/cgroup").read_text().splitlines():
+            _, controllers, name = line.split(":", 2)
+            own = Path(name.lstrip("/"))
+            if not controllers or "cpu" in controllers.split(","):
+                root = _CGROUPS / "cpu" if controllers else _CGROUPS
+                folders += [root / part for part in (own, *own.parents)]
+    for folder in folders:
+        for files in (["cpu.max"], ["cpu.cfs_quota_us", "cpu.cfs_period_us"]):
+            with suppress(OSError, ValueError):  # no such file, or a quota of "max"
+                quota, period = map(int, " ".join((folder / f).read_text() for f in files).split())
+                if quota > 0:
+                    yield math.ceil(quota / period)

@@ -1,0 +1,96 @@
+"""What a model tells of itself before it runs: its plan, and the memory that a call needs."""
+
+from __future__ import annotations
+
+from dataclasses import asdict, dataclass
+from typing import Any
+
+
+@dataclass(frozen=True)
+class Memory:
+    """The bytes that a call needs. Where sizes depend on data, it is a lower bound, not `exact`."""
+
+    weights: int
+    scratch: int
+    outputs: int
+    exact: bool
+
+    @property
+    def total(self) -> int:
+        return self.weights + self.scratch + self.outputs
+
+
+@dataclass(frozen=True)
+class Rejection:
+    provider: str
+    reason: str
+
+
+@dataclass(frozen=True)
+class PlanStep:
+    nodes: tuple[str, ...]
+    """The model's own names for the nodes that it computes."""
+    ops: tuple[str, ...]
+    result: str
+    provider: str
+    native: bool
+    """False for a host step, which runs in Python."""
+    fingerprint: str = ""
+    rejected: tuple[Rejection, ...] = ()
+    kernel: str = ""
+    within: tuple[str, ...] = ()
+    """The branches and loops around it, outermost first."""
+
+
+@dataclass(frozen=True)
+class Plan:
+    """What a model will do when it runs. `str(plan)` is a table, and `to_dict` has it all."""
+
+    target: str
+    isa: str | None
+    symbols: dict[str, str]
+    """What each symbol in the sizes stands for."""
+    guards: tuple[str, ...]
+    steps: tuple[PlanStep, ...]
+    arena: str
+    """The bytes of scratch that are known before a run, as a formula."""
+    memory: Memory | None = None
+    """For the inputs that the plan was asked about, if any."""
+
+    def to_dict(self) -> dict[str, Any]:
+        described = _plain(asdict(self))
+        if self.memory is not None:
+            described["memory"]["total"] = self.memory.total
+        return dict(described)
+
+    def __str__(self) -> str:
+        kernels = len({step.kernel for step in self.steps if step.kernel})
+        machine = f"{self.target} ({self.isa})" if self.isa else self.target
+        lines = [f"{len(self.steps)} steps and {kernels} kernels on {machine}"]
+        lines += [f"  {symbol} is {meaning}" for symbol, meaning in self.symbols.items()]
+        lines += [f"  guard: {guard}" for guard in self.guards]
+        rows = [("step", "provider", "result", "ops", "nodes")]
+        rows += [(str(number), *_cells(step)) for number, step in enumerate(self.steps)]
+        widths = [max(len(row[column]) for row in rows) for column in range(4)]
+        lines += ["", *("  ".join([*map(str.ljust, row, widths), row[4]]) for row in rows), ""]
+        lines.append(f"arena: {self.arena} bytes")
+        if memory := self.memory:
+            lines.append(
+                f"memory: {'' if memory.exact else 'at least '}{memory.total:,} bytes (weights "
+                f"{memory.weights:,}, scratch {memory.scratch:,}, outputs {memory.outputs:,})"
+            )
+        return "\n".join(lines)
+
+
+def _cells(step: PlanStep) -> tuple[str, str, str, str]:
+    shown = [op for op in step.ops if op not in ("broadcast", "reshape")] or step.ops
+    ops = " ".join(shown if len(shown) <= 5 else [*shown[:4], f"+{len(shown) - 4}"])
+    more = f" and {len(step.nodes) - 1} more" if len(step.nodes) > 1 else ""
+    nodes = f"{step.nodes[-1]!r}{more}" if step.nodes else ""
+    return step.provider, step.result, "".join(f"{label}: " for label in step.within) + ops, nodes
+
+
+def _plain(item: Any) -> Any:
+    if isinstance(item, dict):
+        return {name: _plain(value) for name, value in item.items()}
+    return [_plain(value) for value in item] if isinstance(item, tuple) else item

@@ -1,0 +1,202 @@
+"""Loads an executable, and runs it with one native call."""
+
+from __future__ import annotations
+
+import ctypes
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from trivet.errors import Error, ResourceError
+from trivet.runtime import arguments
+from trivet.runtime.arguments import Shapes
+from trivet.runtime.executable import Executable, GuardSite
+from trivet.runtime.native import LoadedImage, address_of
+from trivet.runtime.pool import ThreadPool, shared_pool
+from trivet.runtime.report import Memory
+from trivet.runtime.table import LARGEST_SIZE, Pool, Register, Status, work_out_sizes
+
+
+@dataclass(frozen=True)
+class Call:
+    """All that follows from the shapes of a call's inputs."""
+
+    shapes: Shapes
+    sizes: dict[int, int]
+    """The registers that take those shapes."""
+    output_shapes: tuple[tuple[int, ...] | None, ...]
+    memory: Memory
+
+
+class Runner:
+    """Safe from many threads: each call that is in progress has registers and scratch of its own."""
+
+    def __init__(self, executable: Executable, threads: int, memory_limit: int | None) -> None:
+        self.executable, self._threads, self._limit = executable, threads, memory_limit
+        self._sizing = executable.table[: executable.sizing].tolist()
+        self._first = executable.registers.tolist()
+        self._first[Register.THREADS] = threads
+        self._weights = sum(array.nbytes for array in executable.constants.values())
+        self._code = LoadedImage(executable.kernels)
+        self._pool = shared_pool(executable.driver)
+        self._table = address_of(executable.table)
+        self._idle: list[_Frame] = []
+
+    def prepare(self, shapes: Shapes) -> Call | None:
+        """None if this executable is not for these shapes, though they may be valid."""
+        executable, registers = self.executable, self._first.copy()
+        sizes = {
+            register: size
+            for port, shape in zip(executable.inputs, shapes.values(), strict=True)
+            for register, size in zip(port.shape, shape, strict=True)
+        }
+        for register, size in sizes.items():
+            registers[register] = size
+        if (failed := work_out_sizes(self._sizing, registers)) is not None:
+            site = executable.sites[failed]
+            assert isinstance(site, GuardSite)
+            if not registers[site.invalid]:
+                return None
+            raise self._failure(failed, registers, shapes)
+        output_shapes = tuple(
+            tuple(registers[size] for size in result.port.shape) if result.known else None
+            for result in executable.results
+        )
+        made = zip(executable.results, executable.output_dtypes, output_shapes, strict=True)
+        outputs = sum(
+            math.prod(shape) * dtype.itemsize
+            for result, dtype, shape in made
+            if shape is not None and result.state is None
+        )
+        known = [registers[s.size] for s in executable.segments if s.size is not None]
+        memory = Memory(self._weights, sum(known), outputs, len(known) == len(executable.segments))
+        return Call(shapes, sizes, output_shapes, memory)
+
+    def run(self, call: Call, inputs: Sequence[NDArray[Any]]) -> list[NDArray[Any]]:
+        executable = self.executable
+        check_memory(call.memory, self._limit)
+        if self._pool.threads < self._threads:
+            self._pool.grow(self._threads)
+        outputs = self._allocate_outputs(call, inputs)
+        frame = self._take_frame()
+        try:
+            registers = frame.registers
+            for register, size in call.sizes.items():
+                registers[register] = size
+            for port, array in zip(executable.inputs, inputs, strict=True):
+                registers[port.address] = address_of(array)
+            for result, output in zip(executable.results, outputs, strict=True):
+                if output is not None:
+                    registers[result.port.address] = address_of(output)
+            if self._limit is not None:
+                frame.limit(self._limit - self._weights - call.memory.outputs, call)
+            if status := self._pool.run(self._table, frame.address):
+                raise self._error(Status(status), registers, call)
+            return [
+                self._found_output(position, frame) if output is None else output
+                for position, output in enumerate(outputs)
+            ]
+        finally:
+            self._idle.append(frame)
+
+    def _allocate_outputs(
+        self, call: Call, inputs: Sequence[NDArray[Any]]
+    ) -> list[NDArray[Any] | None]:
+        executable = self.executable
+        made = zip(executable.results, executable.output_dtypes, call.output_shapes, strict=True)
+        try:
+            return [
+                inputs[result.state]
+                if result.state is not None
+                else None
+                if shape is None
+                else np.empty(shape, dtype)
+                for result, dtype, shape in made
+            ]
+        except (MemoryError, ValueError):
+            raise _out_of_memory(call.memory.outputs) from None
+
+    def _take_frame(self) -> _Frame:
+        try:
+            return self._idle.pop()
+        except IndexError:
+            frame = _Frame(self.executable, self._first, self._pool)
+            frame.registers[Register.CODE] = self._code.address
+            return frame
+
+    def _found_output(self, position: int, frame: _Frame) -> NDArray[Any]:
+        """An output whose size only the run could tell, copied out of the scratch."""
+        port, dtype = (
+            self.executable.results[position].port,
+            self.executable.output_dtypes[position],
+        )
+        output = np.empty([frame.registers[size] for size in port.shape], dtype)
+        ctypes.memmove(address_of(output), frame.registers[port.address], output.nbytes)
+        return output
+
+    def _error(self, status: Status, registers: Any, call: Call) -> Error:
+        if status is Status.FAILED:
+            return self._failure(registers[Register.SITE], registers, call.shapes)
+        wanted = registers[Register.FOUND]
+        if status is Status.OVER_LIMIT and self._limit is not None:
+            return ResourceError(
+                f"a size that depends on this call's data needs {wanted:,} bytes, which would pass "
+                f"memory_limit={self._limit:,}.\nFix: raise the limit, or pass less data."
+            )
+        return _out_of_memory(LARGEST_SIZE if status is Status.OVERFLOW else wanted)
+
+    def _failure(self, number: int, registers: Any, shapes: Shapes) -> Error:
+        site = self.executable.sites[number]
+        if isinstance(site, GuardSite):
+            left, right = registers[site.left], registers[site.right]
+            return arguments.broken_condition(site.condition, left, right, shapes)
+        found, extent = registers[Register.FOUND], registers[site.extent]
+        return arguments.index_out_of_range(site.origin, site.source, found, extent)
+
+
+def check_memory(memory: Memory, limit: int | None) -> None:
+    if limit is not None and memory.total > limit:
+        raise ResourceError(
+            f"this needs {memory.total:,} bytes ({memory.weights:,} of weights, {memory.scratch:,} "
+            f"of scratch and {memory.outputs:,} of outputs), but memory_limit is {limit:,}.\n"
+            f"Fix: raise the limit, or pass smaller inputs."
+        )
+
+
+def _out_of_memory(size: int) -> ResourceError:
+    return ResourceError(
+        f"this call needs {size:,} bytes or more at once, which could not be allocated.\n"
+        f"Fix: pass smaller inputs. Model.memory() tells what a shape needs."
+    )
+
+
+class _Frame:
+    """The registers of one call at a time. Its segments are kept for the next."""
+
+    def __init__(self, executable: Executable, first: Sequence[int], pool: ThreadPool) -> None:
+        self._segments = executable.segments
+        self._free = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(pool.words[Pool.FREE])
+        self.registers = (ctypes.c_int64 * len(first))(*first)
+        self.address = ctypes.addressof(self.registers)
+        self._last: Call | None = None
+        self.registers[Register.POOL] = pool.address
+        self.registers[Register.ROOM] = LARGEST_SIZE
+        for register, array in executable.constants.items():
+            self.registers[register] = address_of(array)
+
+    def limit(self, room: int, call: Call) -> None:
+        """Lets segments take `room` bytes, none of them for what earlier calls left behind."""
+        if call is not self._last or not call.memory.exact:
+            self.release()
+            self.registers[Register.ROOM], self._last = min(room, LARGEST_SIZE), call
+
+    def release(self) -> None:
+        for segment in self._segments:
+            self._free(self.registers[segment.address])
+            self.registers[segment.address] = self.registers[segment.address + 1] = 0
+
+    __del__ = release

@@ -1,0 +1,1 @@
+"""Providers and code generation for each kind of machine."""

@@ -1,0 +1,1 @@
+"""The tuned kernels, each written once for any vector unit."""

@@ -1,0 +1,1 @@
+"""From kernel IR to machine code. Nothing outside this package knows LLVM."""

@@ -1,0 +1,257 @@
+"""Writes kernels as LLVM functions, already in SSA form, so that no LLVM pass has to run.
+
+A kernel becomes `i64 name(ptr arguments, i64 workgroup, ptr scratch, ptr found)`. The arguments
+are its buffers' addresses and then its scalars. It gives 0, or 1 plus the number of a check that
+failed, with the culprit in `found`.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+from trivet.ir import dtypes
+from trivet.ir.dims import Dim
+from trivet.kir import nodes, softfloat
+from trivet.kir.builder import KernelBuilder
+from trivet.kir.nodes import Buffer, Expr, Kernel, Type, Variable
+from trivet.plan.providers import Isa
+from trivet.targets.cpu.llvm.arithmetic import arithmetic
+from trivet.targets.cpu.llvm.system import system
+from trivet.targets.cpu.llvm.writer import Writer, literal, suffix, type_name
+
+_TUNING = {"avx512f": "skylake-avx512", "avx2": "skylake"}
+
+
+def emit(kernels: Sequence[Kernel], isa: Isa, *, plain: bool = False) -> str:
+    """A module's text. `plain` functions take their scalars directly, and nothing else."""
+    declarations: dict[str, None] = {}
+    functions = [_Function(Writer(declarations), isa).text(kernel, plain) for kernel in kernels]
+    tuning = next((cpu for has, cpu in _TUNING.items() if has in isa.features), "generic")
+    attributes = (
+        f'attributes #0 = {{ nounwind "no-builtins" "no-jump-tables"="true" "tune-cpu"="{tuning}" '
+        f'"prefer-vector-width"="512" "min-legal-vector-width"="512" }}'
+    )
+    return "\n".join([*functions, *declarations, attributes, ""])
+
+
+class _Function:
+    def __init__(self, writer: Writer, isa: Isa) -> None:
+        self._w, self._isa = writer, isa
+        self._soft = softfloat.REPLACEMENTS if isa.features.isdisjoint({"fma", "neon"}) else {}
+        self._values: dict[Expr | Buffer, str] = {}
+        self._variables: dict[Variable, str] = {}
+
+    def text(self, kernel: Kernel, plain: bool) -> str:
+        w = self._w
+        if plain:
+            for scalar in kernel.scalars:
+                w.define(scalar, w.name())
+            parameters = ", ".join(f"i64 {w.index(scalar)}" for scalar in kernel.scalars)
+        else:
+            parameters = "ptr %arguments, i64 %workgroup, ptr %scratch, ptr %found"
+            self._unpack(kernel)
+        self._block(kernel.body)
+        head = f"define hidden i64 @{kernel.name}({parameters}) #0 align 64 {{"
+        return "\n".join([head, "entry:", *w.lines, "  ret i64 0", "}"])
+
+    def _unpack(self, kernel: Kernel) -> None:
+        w = self._w
+        w.define(kernel.workgroup, "%workgroup")
+        for position, item in enumerate((*kernel.buffers, *kernel.scalars)):
+            slot = w.value(f"getelementptr i64, ptr %arguments, i64 {position}")
+            if isinstance(item, Buffer):
+                self._values[item] = w.value(f"load ptr, ptr {slot}")
+            else:
+                w.define(item, w.value(f"load i64, ptr {slot}"))
+        for local, offset in zip(kernel.locals, kernel.local_layout()[0], strict=True):
+            self._values[local] = w.value(f"getelementptr i8, ptr %scratch, i64 {w.index(offset)}")
+
+    def _get(self, value: Expr) -> str:
+        return self._values[value] if value.literal is None else literal(value.type, value.literal)
+
+    def _block(self, block: nodes.Block) -> None:
+        for statement in block:
+            self._statement(statement)
+
+    def _statement(self, statement: nodes.Statement) -> None:
+        w, values = self._w, self._values
+        match statement:
+            case nodes.Let(result, op, operands) if op in self._soft:
+                k = KernelBuilder(op)
+                replacement = self._soft[op](k, *map(self._adopter(k), operands))
+                self._block(k.statements())
+                values[result] = self._get(replacement)
+            case nodes.Let(result, op, operands):
+                given = list(map(self._get, operands))
+                values[result] = arithmetic(w, op, operands[-1].type, result.type, given)
+            case nodes.Shuffle(result, left, right, picks):
+                values[result] = self._shuffle(left, right, picks)
+            case nodes.Evaluate(result, index):
+                values[result] = w.index(index)
+            case nodes.Bind(symbol, value):
+                w.define(symbol, self._get(value))
+            case nodes.Load(result, buffer, where, mask):
+                values[result] = self._load(buffer, where, result.width, mask)
+            case nodes.Store(buffer, where, value, mask):
+                self._store(buffer, where, value, mask)
+            case nodes.Prefetch(buffer, index, soon):
+                hints = [("i32", number) for number in ("0", "3" if soon else "2", "1")]
+                w.call("void", "prefetch.p0", ("ptr", self._address(buffer, index)), *hints)
+            case nodes.Assign(variable, value):
+                self._variables[variable] = self._get(value)
+            case nodes.Read(result, variable):
+                values[result] = self._variables[variable]
+            case nodes.Loop():
+                self._loop(statement)
+            case nodes.While(running, body):
+                self._repeat(self._variables[running], body, lambda: self._variables[running])
+            case nodes.If():
+                self._branch(statement)
+            case nodes.Fail(check, found):
+                w.do(f"store i64 {self._get(found)}, ptr %found")
+                system(w, self._isa, "return", [str(check + 1)])
+            case nodes.System(result, name, operands):
+                values[result] = system(w, self._isa, name, list(map(self._get, operands)))
+
+    def _adopter(self, k: KernelBuilder) -> Callable[[Expr], Expr]:
+        """Makes a finished kernel's values usable as operands in another builder."""
+
+        def adopt(value: Expr) -> Expr:
+            twin = k.fresh(value.type)
+            self._values[twin] = self._get(value)
+            return twin
+
+        return adopt
+
+    def _shuffle(self, left: Expr, right: Expr, picks: tuple[int, ...]) -> str:
+        w, element = self._w, type_name(Type(left.dtype))
+        vector, sides = f"<{left.width} x {element}>", [self._get(left), self._get(right)]
+        if left.width == 1:
+            sides = [w.value(f"insertelement {vector} poison, {element} {x}, i32 0") for x in sides]
+        if len(picks) == 1:
+            side, position = divmod(picks[0], left.width)
+            return w.value(f"extractelement {vector} {sides[side]}, i32 {position}")
+        order = f"<{len(picks)} x i32> {literal(Type(dtypes.i32, len(picks)), picks)}"
+        return w.value(f"shufflevector {vector} {sides[0]}, {vector} {sides[1]}, {order}")
+
+    # Memory
+
+    def _address(self, buffer: Buffer, where: Dim | Expr) -> str:
+        if isinstance(where, Expr):
+            offset = f"{type_name(where.type)} {self._get(where)}"
+        else:
+            offset = f"i64 {self._w.index(where)}"
+        element = type_name(_in_memory(buffer, 1))
+        return self._w.value(f"getelementptr {element}, ptr {self._values[buffer]}, {offset}")
+
+    def _masked(
+        self, buffer: Buffer, where: Dim | Expr, width: int, mask: Expr | None
+    ) -> tuple[str, tuple[str, str], tuple[str, str]]:
+        """The end of a masked intrinsic's name, its address argument and its mask argument."""
+        flags, scattered = Type(dtypes.boolean, width), isinstance(where, Expr)
+        pointer = f"{f'<{width} x ptr>' if scattered else 'ptr'} align {buffer.dtype.size}"
+        ending = f"{suffix(_in_memory(buffer, width))}.{f'v{width}' if scattered else ''}p0"
+        chosen = literal(flags, True) if mask is None else self._get(mask)
+        return ending, (pointer, self._address(buffer, where)), (type_name(flags), chosen)
+
+    def _load(self, buffer: Buffer, where: Dim | Expr, width: int, mask: Expr | None) -> str:
+        w, held = self._w, _in_memory(buffer, width)
+        name = type_name(held)
+        if width == 1 or (mask is None and not isinstance(where, Expr)):
+            address = self._address(buffer, where)
+            loaded = w.value(f"load {name}, ptr {address}, align {buffer.dtype.size}")
+        else:
+            ending, *arguments = self._masked(buffer, where, width, mask)
+            kind = "gather" if isinstance(where, Expr) else "load"
+            loaded = w.call(name, f"masked.{kind}.{ending}", *arguments, (name, "zeroinitializer"))
+        if held.dtype is buffer.dtype:
+            return loaded
+        return arithmetic(w, "cast", held, Type(buffer.dtype, width), [loaded])
+
+    def _store(self, buffer: Buffer, where: Dim | Expr, value: Expr, mask: Expr | None) -> None:
+        w, held, stored = self._w, _in_memory(buffer, value.width), self._get(value)
+        name = type_name(held)
+        if held.dtype is not buffer.dtype:
+            stored = arithmetic(w, "cast", value.type, held, [stored])
+        if value.width == 1 or (mask is None and not isinstance(where, Expr)):
+            address = self._address(buffer, where)
+            w.do(f"store {name} {stored}, ptr {address}, align {buffer.dtype.size}")
+        else:
+            ending, *arguments = self._masked(buffer, where, value.width, mask)
+            kind = "scatter" if isinstance(where, Expr) else "store"
+            w.call("void", f"masked.{kind}.{ending}", (name, stored), *arguments)
+
+    # Control
+
+    def _loop(self, loop: nodes.Loop) -> None:
+        w, counter = self._w, Variable("counter", Type(dtypes.i64))
+        start, stop = w.index(loop.start), w.index(loop.stop)
+        self._variables[counter] = start
+
+        def advance() -> str:
+            self._variables[counter] = w.value(f"add nsw i64 {self._variables[counter]}, 1")
+            return w.value(f"icmp ne i64 {self._variables[counter]}, {stop}")
+
+        def enter() -> None:
+            w.define(loop.counter, self._variables[counter])
+
+        self._repeat(w.value(f"icmp slt i64 {start}, {stop}"), loop.body, advance, counter, enter)
+        del self._variables[counter]
+
+    def _repeat(
+        self,
+        entered: str,
+        body: nodes.Block,
+        goes_on: Callable[[], str],
+        counter: Variable | None = None,
+        enter: Callable[[], None] = lambda: None,
+    ) -> None:
+        w, outside, before = self._w, self._w.label, dict(self._variables)
+        head, end = w.name("loop"), w.name("end")
+        assigned = (s.variable for s in nodes.walk(body) if isinstance(s, nodes.Assign))
+        carried = {v: w.name() for v in (*assigned, counter) if v is not None and v in before}
+        self._variables.update(carried)
+        with w.scope(head, repeats=True) as lines:
+            enter()
+            self._block(body)
+            w.do(f"br i1 {goes_on()}, label %{head}, label %{end}")
+        ways = [(before, outside), (self._variables, w.label)]
+        w.do(f"br i1 {entered}, label %{head}, label %{end}")
+        w.begin(head)
+        for variable, name in carried.items():
+            w.do(f"{name} = {_phi(variable, ways)}")
+        w.lines.extend(lines)
+        self._join(end, before, ways)
+
+    def _branch(self, branch: nodes.If) -> None:
+        w, before, end = self._w, self._variables, self._w.name("end")
+        labels, ways, texts = (w.name("then"), w.name("else")), [], []
+        for label, block in zip(labels, (branch.then, branch.otherwise), strict=True):
+            self._variables = dict(before)
+            with w.scope(label, repeats=False) as lines:
+                self._block(block)
+            ways.append((self._variables, w.label))
+            texts += [f"{label}:", *lines, f"  br label %{end}"]
+        w.do(f"br i1 {self._get(branch.condition)}, label %{labels[0]}, label %{labels[1]}")
+        w.lines.extend(texts)
+        self._join(end, before, ways)
+
+    def _join(
+        self, label: str, before: dict[Variable, str], ways: list[tuple[dict[Variable, str], str]]
+    ) -> None:
+        self._w.begin(label)
+        self._variables = {
+            variable: value
+            if all(values[variable] == value for values, _ in ways)
+            else self._w.value(_phi(variable, ways))
+            for variable, value in before.items()
+        }
+
+
+def _phi(variable: Variable, ways: list[tuple[dict[Variable, str], str]]) -> str:
+    sources = ", ".join(f"[{values[variable]}, %{label}]" for values, label in ways)
+    return f"phi {type_name(variable.type)} {sources}"
+
+
+def _in_memory(buffer: Buffer, width: int) -> Type:
+    return Type(dtypes.u8 if buffer.dtype is dtypes.boolean else buffer.dtype, width)

@@ -1,0 +1,62 @@
+"""The ladders of the CPU architectures: one tier for each vector unit, above the generic one."""
+
+from __future__ import annotations
+
+from functools import partial
+
+from trivet import ops
+from trivet.ir import dtypes
+from trivet.kir import semantics
+from trivet.plan.providers import Isa, Provider, Tier
+from trivet.targets import generic
+from trivet.targets.cpu.isas import ISAS
+from trivet.targets.cpu.kernels import attention, contraction, rows
+from trivet.targets.cpu.kernels.unit import VectorUnit
+from trivet.targets.generic import indexing, nest
+
+
+def _tier(precedence: int, isa: Isa, unit: VectorUnit) -> Tier:
+    width, floats = unit.width(dtypes.f32), semantics.FLOAT
+    provider = partial(Provider, features=isa.features)
+    providers = (
+        provider(
+            f"{unit.name}.attention",
+            {ops.attention: 1},
+            partial(attention.build, unit),
+            dtypes=floats,
+            scratch="one head's keys and values, and a strip of scores",
+        ),
+        provider(
+            f"{unit.name}.tiles",
+            {ops.dot: 1, ops.conv: 1},
+            partial(contraction.build, unit),
+            contraction.objection,
+            dtypes=floats,
+            weights="panels",
+            scratch="a band of totals, and a panel if the right operand is not constant",
+        ),
+        provider(
+            f"{unit.name}.rows",
+            {ops.reduce: 1, ops.softmax: 1, ops.normalize: 1},
+            partial(rows.build, unit),
+            rows.objection,
+            dtypes=semantics.NUMBER,
+            scratch="a row for each value that two passes read",
+        ),
+        provider(f"{unit.name}.update", {ops.update: 1}, partial(indexing.update, width=width)),
+        provider(
+            f"{unit.name}.loops",
+            generic.LOWERED,
+            partial(nest.build, width=width),
+            scratch="the lanes of a sum",
+        ),
+    )
+    return Tier(isa.architecture, precedence, unit.name, isa.features, providers)
+
+
+TIERS = (
+    _tier(20, ISAS["avx512"], VectorUnit("avx512", size=64, registers=32, cache=1 << 20)),
+    _tier(10, ISAS["avx2"], VectorUnit("avx2", size=32, registers=16, cache=1 << 19)),
+    _tier(10, ISAS["neon"], VectorUnit("neon", size=16, registers=32, cache=1 << 19)),
+    generic.TIER,
+)
