@@ -46,7 +46,7 @@ def fold(
     if not result.is_static or not op.folds:
         return None
     if result.count == 0:
-        return constant(np.zeros(result.shape, result.dtype.numpy))  # type: ignore[type-var]
+        return constant(np.zeros(result.shape, result.dtype.numpy))
     known = [found for value in inputs if (found := _elements(value)) is not None]
     if len(known) < len(inputs) or _mentions_symbols(attributes):
         return None
@@ -55,8 +55,8 @@ def fold(
     if any(array.dtype == object for array in arrays):
         if max(count, *(array.size for array in arrays)) > _MOST_DIMS:
             return None
-        found = op.evaluate_dims(*(array.astype(object) for array in arrays), **attributes)
-        return None if found is None else of_dims(found, result.dtype)
+        folded = op.evaluate_dims(*(array.astype(object) for array in arrays), **attributes)
+        return None if folded is None else of_dims(folded, result.dtype)
     if count > sum(held for _, held in known) + _GROWTH:
         return None
     with np.errstate(all="ignore"):

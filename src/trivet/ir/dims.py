@@ -42,7 +42,7 @@ class Polynomial:
         low: float = 0
         high: float = 0
         for monomial, coefficient in self.terms:
-            term = reduce(_times, (atom.bounds for atom in monomial), (coefficient, coefficient))
+            term = reduce(_times, (atom.bounds for atom in monomial), bounds(coefficient))
             low, high = low + term[0], high + term[1]
         return low, high
 
@@ -53,11 +53,18 @@ class Polynomial:
         return self is other or (type(other) is Polynomial and self.terms == other.terms)
 
     def __add__(self, other: Dim) -> Dim:
-        return _collect((*self.terms, *terms(other))) if other != 0 else self
+        if not isinstance(other, int):
+            return _collect(self.terms + other.terms)
+        if other == 0:
+            return self
+        *head, (monomial, last) = self.terms  # a constant term is always the last
+        if monomial:
+            return Polynomial((*self.terms, ((), other)))
+        return _canonical([*head, ((), last + other)] if last + other else head)
 
     def __mul__(self, other: Dim) -> Dim:
-        if other == 1:
-            return self
+        if isinstance(other, int):
+            return _canonical([(monomial, c * other) for monomial, c in self.terms if other])
         return _collect(
             (tuple(sorted(left + right, key=_atom_order)), a * b)
             for left, a in self.terms
@@ -195,11 +202,25 @@ def total(dims: Iterable[Dim]) -> Dim:
     return _collect(term for dim in dims for term in terms(dim))
 
 
+def from_terms(some: Iterable[Term]) -> Dim:
+    """The sum of some of a dim's terms."""
+    return _collect(some)
+
+
 def product(dims: Iterable[Dim]) -> Dim:
     result: Dim = 1
     for dim in dims:
         result = result * dim
     return result
+
+
+def floor_div(a: Dim, b: Dim) -> Dim:
+    """Like `a // b`, and defined for a divisor of 0 too."""
+    return _divide(a, b)[0]
+
+
+def modulo(a: Dim, b: Dim) -> Dim:
+    return _divide(a, b)[1]
 
 
 def ceil_div(a: Dim, b: Dim) -> Dim:
@@ -223,8 +244,8 @@ def maximum(a: Dim, b: Dim) -> Dim:
 
 
 OPERATIONS: dict[str, Callable[[Dim, Dim], Dim]] = {
-    "//": lambda a, b: _divide(a, b)[0],
-    "%": lambda a, b: _divide(a, b)[1],
+    "//": floor_div,
+    "%": modulo,
     "min": minimum,
     "max": maximum,
 }
@@ -339,11 +360,10 @@ def _divide(a: Dim, b: Dim) -> tuple[Dim, Dim]:
     remainder = Operation("%", rest, b)
     (head, coefficient), *tail = terms(rest)
     inner = head[0] if len(head) == 1 and coefficient == 1 else None
-    nested = isinstance(b, int) and not any(monomial for monomial, _ in tail)
-    if nested and isinstance(inner, Operation) and inner.name == "//":
-        if isinstance(inner.right, int):  # (x // c + d) // b is (x + c*d) // (c*b)
-            merged = inner.left + (rest - inner) * inner.right
-            return quotient + _divide(merged, inner.right * b)[0], remainder
+    plain = isinstance(b, int) and not any(monomial for monomial, _ in tail)
+    if plain and isinstance(inner, Operation) and inner.name == "//" and not symbols(inner.right):
+        merged = inner.left + (rest - inner) * inner.right  # (x//c + d) // b is (x + c*d) // (c*b)
+        return quotient + floor_div(merged, inner.right * b), remainder
     return quotient + Operation("//", rest, b), remainder
 
 
@@ -387,8 +407,13 @@ def _collect(parts: Iterable[Term]) -> Dim:
     for monomial, coefficient in parts:
         sums[monomial] = sums.get(monomial, 0) + coefficient
     kept = [term for term in sums.items() if term[1]]
+    return _canonical(sorted(kept, key=_term_order) if len(kept) > 1 else kept)
+
+
+def _canonical(kept: list[Term]) -> Dim:
+    """The dim with these terms, which are distinct, nonzero and in order."""
     if len(kept) > 1:
-        return Polynomial(tuple(sorted(kept, key=_term_order)))
+        return Polynomial(tuple(kept))
     if not kept:
         return 0
     monomial, coefficient = kept[0]

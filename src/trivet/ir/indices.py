@@ -33,8 +33,8 @@ def unflatten(position: Dim, shape: Sequence[Dim]) -> Index:
     outermost = next((axis for axis, size in enumerate(shape) if size != 1), 0)
     index: list[Dim] = [0] * len(shape)
     for axis in reversed(range(outermost + 1, len(shape))):
-        index[axis] = dims.OPERATIONS["%"](position, shape[axis])
-        position = dims.OPERATIONS["//"](position, shape[axis])
+        index[axis] = dims.modulo(position, shape[axis])
+        position = dims.floor_div(position, shape[axis])
     if shape and shape[outermost] != 1:
         index[outermost] = position
     return tuple(index)
@@ -73,7 +73,7 @@ def _is_remainder(atom: Atom) -> bool:
 
 def _spell_remainder(atom: Atom) -> Dim:
     if isinstance(atom, Operation) and atom.name == "%":
-        return atom.left - atom.right * dims.OPERATIONS["//"](atom.left, atom.right)
+        return atom.left - atom.right * dims.floor_div(atom.left, atom.right)
     return atom
 
 

@@ -62,8 +62,8 @@ class KernelBuilder:
         place: list[Dim] = []
         rest: Dim = self._workgroup
         for extent in reversed(extents[1:]):
-            place.append(self.named(dims.OPERATIONS["%"](rest, extent), "part", below=extent))
-            rest = dims.OPERATIONS["//"](rest, extent)
+            place.append(self.named(dims.modulo(rest, extent), "part", below=extent))
+            rest = dims.floor_div(rest, extent)
         return self.named(rest, "part", below=extents[0]), *reversed(place)
 
     def finish(self) -> Kernel:

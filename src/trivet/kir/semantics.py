@@ -144,7 +144,7 @@ def evaluate(op: str, operands: list[Array], dtype: DType) -> Array:
         if op == "select":
             return np.where(operands[0], operands[1], operands[2])
         if op == "any":
-            return operands[0].any(keepdims=True)
+            return np.array([operands[0].any()])
         if op == "cast":
             return cast(operands[0], dtype)
         if op == "bitcast":

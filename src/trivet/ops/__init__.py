@@ -65,13 +65,13 @@ from trivet.ops.views import (
 )
 
 __all__ = [
-    "Composite",
-    "Contraction",
-    "Lowered",
     "MAX",
     "MIN",
     "PRODUCT",
     "SUM",
+    "Composite",
+    "Contraction",
+    "Lowered",
     "Site",
     "absolute",
     "add",

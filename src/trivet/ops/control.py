@@ -71,7 +71,7 @@ class Cond(Contract):
             with current().nested() as inner:
                 graphs.append(inner.finish(branch()))
             operands += inner.captured
-        _check_alike(*(graph.outputs for graph in graphs), "the two branches")
+        _check_alike(graphs[0].outputs, graphs[1].outputs, "the two branches")
         binds: list[Symbol] = []
         shapes = tuple(
             _loosened(a.shape, [x != y for x, y in zip(a.shape, b.shape, strict=True)], binds)

@@ -135,7 +135,7 @@ def window_counts(shape: Shape, window: Shape, strides: Shape, dilations: Shape)
         span = (taps - 1) * dilation + 1
         current().require(1, "<=", taps, "the least window")
         current().require(span, "<=", size, "the span of the window")
-        counts.append(dims.OPERATIONS["//"](size - span, stride) + 1)
+        counts.append(dims.floor_div(size - span, stride) + 1)
     return tuple(counts)
 
 

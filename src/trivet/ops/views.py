@@ -135,8 +135,8 @@ class Slice(Reindex):
         self, x: Array, *, starts: Sequence[int], shape: Sequence[int], steps: Sequence[int]
     ) -> Array:
         cuts = zip(starts, steps, strict=True)
-        tail = x[(*(builtins.slice(start, None, step) for start, step in cuts), ...)]
-        return tail[(*map(builtins.slice, shape), ...)]
+        tail = np.asarray(x[tuple(builtins.slice(at, None, step) for at, step in cuts)], x.dtype)
+        return np.asarray(tail[tuple(map(builtins.slice, shape))], x.dtype)
 
     def source(self, node: Node, index: Index) -> Index:
         cuts = zip(node["starts"], node["steps"], index, strict=True)

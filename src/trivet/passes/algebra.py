@@ -57,7 +57,7 @@ def broadcast_that_repeats_nothing(node: Node, x: Value) -> Value | None:
 def elementwise_before_broadcast(node: Node) -> Value | None:
     if node.op.role is not Role.ELEMENTWISE:
         return None
-    sources = []
+    sources: list[tuple[Value, tuple[int, ...]]] = []
     for operand in node.inputs:
         if (number := uniform(operand)) is not None:
             sources.append((ops.constant(number), ()))

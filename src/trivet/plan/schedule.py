@@ -100,7 +100,8 @@ class _Scheduler:
             ops.cond: self._cond,
             ops.while_loop: self._while,
         }
-        for self._now, node in enumerate(self._graph.nodes):
+        for position, node in enumerate(self._graph.nodes):
+            self._now = position
             handlers.get(node.op, self._fused)(node)
         self._deliver()
         return self._steps

@@ -131,13 +131,14 @@ def _converted(spec: TensorSpec, given: Any) -> NDArray[Any]:
         array = np.asarray(given)
     except (ValueError, TypeError, RuntimeError) as error:
         raise InputError(
-            f"input {spec.name!r} is not an array: {error}\nFix: pass a NumPy array of {spec.dtype}."
+            f"input {spec.name!r} is not an array: {error}\n"
+            f"Fix: pass a NumPy array of {spec.dtype}."
         ) from None
-    if isinstance(given, list | tuple | int | float) and not isinstance(given, np.generic):
-        if array.dtype.kind in "biuf":  # Python's numbers have no dtype of their own
-            with np.errstate(all="ignore"):
-                typed = array.astype(spec.dtype)
-            array = typed if spec.dtype.kind not in "biu" or (typed == array).all() else array
+    untyped = isinstance(given, list | tuple | int | float) and not isinstance(given, np.generic)
+    if untyped and array.dtype.kind in "biuf":  # Python's numbers have no dtype of their own
+        with np.errstate(all="ignore"):
+            typed = array.astype(spec.dtype)
+        array = typed if spec.dtype.kind not in "biu" or (typed == array).all() else array
     if array.dtype.newbyteorder("=") != spec.dtype and array.dtype != spec.dtype:
         raise InputError(
             f"input {spec.name!r} has dtype {array.dtype}, but must be {spec.dtype}.\n"

@@ -42,7 +42,7 @@ class ThreadPool:
         self._growing = threading.Lock()
         ctypes.memset(self.address, 0, 8 * POOL_WORDS)
         for position, name in enumerate(LIBRARY):
-            self.words[position] = ctypes.cast(getattr(libc, name), ctypes.c_void_p).value
+            self.words[position] = ctypes.cast(getattr(libc, name), ctypes.c_void_p).value or 0
         libc.pthread_mutex_init(ctypes.c_void_p(self.address + 8 * Pool.MUTEX), None)
 
     def grow(self, threads: int) -> None:

@@ -33,7 +33,7 @@ class Call:
 
 
 class Runner:
-    """Safe from many threads: each call that is in progress has registers and scratch of its own."""
+    """Safe from many threads: each call in progress has registers and scratch of its own."""
 
     def __init__(self, executable: Executable, threads: int, memory_limit: int | None) -> None:
         self.executable, self._threads, self._limit = executable, threads, memory_limit

@@ -185,7 +185,12 @@ def _launch() -> Kernel:
 
     team = f.apply("min", grid, f.get(registers, Register.THREADS))
     with f.when(team > 1), f.when(f.set(pool, Pool.OWNED, 1, "exchange").equals(0)):
-        job = {Pool.KERNEL: kernel, Pool.ARGUMENTS: arguments, Pool.TEAM: team, Pool.CHECK: 0}
+        job: dict[Pool, Operand] = {
+            Pool.KERNEL: kernel,
+            Pool.ARGUMENTS: arguments,
+            Pool.TEAM: team,
+            Pool.CHECK: 0,
+        }
         for word, value in (job | {Pool.SCRATCH: scratch, Pool.STRIDE: stride}).items():
             f.set(pool, word, value)
         _share_out(f, pool, grid, team)

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from trivet import ops
-from trivet.ir.graph import CONTRACTS, Graph, Role
+from trivet.ir.graph import CONTRACTS, Contract, Graph, Role
 from trivet.passes.fusion import fuse
 from trivet.passes.groups import LIGHT
 from trivet.passes.rewriter import decompose
 from trivet.plan.providers import GENERIC, Provider, Query, Tier
 from trivet.targets.generic import indexing, nest
 
-LOWERED = {None: 1} | {
+LOWERED: dict[Contract | None, int] = {None: 1} | {
     op: op.version
     for op in CONTRACTS.values()
     if isinstance(op, ops.Lowered) and op.role not in LIGHT
@@ -22,7 +22,7 @@ def _in_parts(query: Query) -> Graph:
     return fuse(decompose(query.group.graph))
 
 
-_COMPOSITES = {
+_COMPOSITES: dict[Contract | None, int] = {
     op: op.version
     for op in CONTRACTS.values()
     if isinstance(op, ops.Composite) and op.role is not Role.ELEMENTWISE
@@ -37,6 +37,6 @@ TIER = Tier(
         Provider("generic.loops", LOWERED, nest.build, scratch="the lanes of a sum"),
         Provider("generic.update", {ops.update: 1}, indexing.update),
         Provider("generic.true_positions", {ops.true_positions: 1}, indexing.true_positions),
-        Provider("generic.decompose", {**_COMPOSITES}, _in_parts),
+        Provider("generic.decompose", _COMPOSITES, _in_parts),
     ),
 )

@@ -44,9 +44,9 @@ def for_each(
     """Spreads `shape` over the grid. The axes from `split` on count as one, the innermost."""
     k, outer, inner = kernel.k, shape[:split], shape[split:]
     length = dims.product(inner)
-    share = dims.maximum(dims.OPERATIONS["//"](WORKGROUP_ELEMENTS, cost * width), 1)
+    share = dims.maximum(dims.floor_div(WORKGROUP_ELEMENTS, cost * width), 1)
     piece = share * width
-    rows = dims.maximum(dims.OPERATIONS["//"](piece, length), 1)
+    rows = dims.maximum(dims.floor_div(piece, length), 1)
     whole = dims.at_most(length, piece)
     band, part = k.grid(
         dims.ceil_div(dims.product(outer), rows), 1 if whole else dims.ceil_div(length, piece)
@@ -81,7 +81,7 @@ def each_row(k: KernelBuilder, shape: Shape, band: Dim, rows: Dim) -> Iterator[I
             yield _bounded(k, indices.unflatten(row, shape), shape)
         return
     size = shape[last]
-    with k.loop(dims.OPERATIONS["//"](first, size), dims.ceil_div(stop, size), "line") as line:
+    with k.loop(dims.floor_div(first, size), dims.ceil_div(stop, size), "line") as line:
         before = _bounded(k, indices.unflatten(line, shape[:last]), shape)
         ends = dims.maximum(first - line * size, 0), dims.minimum(stop - line * size, size)
         with k.loop(*ends, "row") as row:

@@ -59,7 +59,7 @@ class GroupKernel:
         return site
 
     def sweep(self, start: Dim, stop: Dim, width: int, body: Callable[[Site, Dim], None]) -> None:
-        """Calls `body(site, first)` for whole vectors from `start` on, and then for what is left."""
+        """Calls `body(site, first)` for whole vectors from `start` on, and then for the rest."""
         k, length = self.k, stop - start
         with k.loop(0, length // width, "vector") as vector:
             body(self.site(width), start + vector * width)

@@ -38,7 +38,7 @@ def constant(
     value_ints: Sequence[int] | None = None,
 ) -> Value:
     forms = [(value, None), (value_float, dtypes.f32), (value_floats, dtypes.f32)]
-    forms += [(value_int, dtypes.i64), (value_ints, dtypes.i64)]  # type: ignore[list-item]
+    forms += [(value_int, dtypes.i64), (value_ints, dtypes.i64)]
     given = [ops.constant(elements, dtype) for elements, dtype in forms if elements is not None]
     if len(given) != 1:
         raise InvalidNode(f"it has {len(given)} values, but must have one")
@@ -93,7 +93,7 @@ def reshape(x: Value, shape: Value, *, allowzero: int = 0) -> Value:
         others = dims.product(size for size in target if size != -1)
         if others == 0:
             raise InvalidNode("its shape has a -1 beside a 0, so any size would do")
-        target[target.index(-1)] = dims.OPERATIONS["//"](x.type.count, others)
+        target[target.index(-1)] = dims.floor_div(x.type.count, others)
     return ops.reshape(x, target)
 
 

@@ -124,7 +124,7 @@ class _Attention:
 
     def _weigh(self) -> None:
         """Turns scores into exponentials, and leaves the reciprocal of each row's sum."""
-        k, scores, scale = self.k, self.scores, self.node["scale"]
+        k, scores, scale = self.k, self.scores, float(self.node["scale"])
         # Each pass has a loop of its own, so that one row's last steps overlap the next's first.
         with k.loop(0, self.height, "row") as row:
 

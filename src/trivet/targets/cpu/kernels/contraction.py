@@ -21,7 +21,7 @@ from trivet.passes.groups import Group
 from trivet.plan.providers import Lowering, Packing, Query
 from trivet.targets.cpu.kernels import panels
 from trivet.targets.cpu.kernels.tiles import Accumulators, best_tile, cover_rows, each_block
-from trivet.targets.cpu.kernels.unit import CACHE_LINE, VectorUnit
+from trivet.targets.cpu.kernels.unit import VectorUnit
 from trivet.targets.generic.site import GroupKernel, Site
 
 _BAND = 256
@@ -98,7 +98,7 @@ class _Contraction:
         # Several panels share each block of the left operand when the whole will not stay in cache.
         footprint = dims.minimum(self.rows, _BAND) * self.left.shape[-1] * tile.dtype.size
         shared = dims.minimum(1 + footprint // (self.unit.cache // 2) * 2, _MOST_PANELS)
-        spare = dims.OPERATIONS["//"](batch * bands * self.panels, 2 * THREADS)
+        spare = dims.floor_div(batch * bands * self.panels, 2 * THREADS)
         work = dims.minimum(self.rows, _BAND) * self.depth * tile.columns
         enough = dims.minimum(dims.ceil_div(_LEAST_WORK, work), _MOST_PANELS)
         together = dims.maximum(dims.minimum(shared, spare), dims.maximum(enough, 1))
@@ -185,9 +185,7 @@ class _Contraction:
         k, product, start = self.k, self.product, self.block * CONTRACTION_BLOCK
         outer, inner = product.depth[: self.split], product.depth[self.split :]
         size, stop = dims.product(inner), start + self.length
-        runs = (
-            (0, 1) if not outer else (dims.OPERATIONS["//"](start, size), dims.ceil_div(stop, size))
-        )
+        runs = (0, 1) if not outer else (dims.floor_div(start, size), dims.ceil_div(stop, size))
         with k.loop(*runs, "run") as run:
             first, last = start - run * size, stop - run * size
             if outer:

@@ -28,8 +28,8 @@ def arrange(matrices: Array, columns: int) -> Array:
 
 def strides(value: Value, index: Index, axes: Sequence[Symbol]) -> list[Dim | None]:
     """How far apart in memory a view's elements are along each of `axes`, where that is fixed."""
-    while value.node is not None and isinstance(value.node.op, Reindex):
-        value, index = value.node.inputs[0], value.node.op.source(value.node, index)
+    while (node := value.node) is not None and isinstance(node.op, Reindex):
+        value, index = node.inputs[0], node.op.source(node, index)
     offset = indices.flatten(index, value.shape)
     return [dims.slope(offset, axis) for axis in axes]
 

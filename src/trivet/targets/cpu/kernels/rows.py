@@ -91,7 +91,7 @@ class _Rows:
 
     def build(self) -> Lowering:
         k, shape = self.kernel.k, self.x.shape[: self.axis]
-        rows = dims.maximum(dims.OPERATIONS["//"](WORKGROUP_ELEMENTS // 2, self.length), 1)
+        rows = dims.maximum(dims.floor_div(WORKGROUP_ELEMENTS // 2, self.length), 1)
         (band,) = k.grid(dims.ceil_div(dims.product(shape), rows))
         with each_row(k, shape, band, rows) as self.row:
             if self.anchor.op is ops.reduce:

@@ -10,7 +10,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 from trivet.ir import dtypes
-from trivet.ir.dims import Dim
+from trivet.ir.dims import Dim, Symbol
 from trivet.kir import nodes, softfloat
 from trivet.kir.builder import KernelBuilder
 from trivet.kir.nodes import Buffer, Expr, Kernel, Type, Variable
@@ -57,7 +57,8 @@ class _Function:
     def _unpack(self, kernel: Kernel) -> None:
         w = self._w
         w.define(kernel.workgroup, "%workgroup")
-        for position, item in enumerate((*kernel.buffers, *kernel.scalars)):
+        arguments: list[Buffer | Symbol] = [*kernel.buffers, *kernel.scalars]
+        for position, item in enumerate(arguments):
             slot = w.value(f"getelementptr i64, ptr %arguments, i64 {position}")
             if isinstance(item, Buffer):
                 self._values[item] = w.value(f"load ptr, ptr {slot}")

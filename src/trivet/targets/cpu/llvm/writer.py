@@ -121,10 +121,11 @@ class Writer:
         if isinstance(index, Operation):
             return self._operation(index)
         if len(index.terms) > 1:
-            parts = [coefficient * dims.product(monomial) for monomial, coefficient in index.terms]
-            # A constant goes last, where it becomes the displacement of an address.
-            last = parts[-1] if isinstance(parts[-1], int) else max(parts, key=self._depth)
-            return self.value(f"add i64 {self.index(index - last)}, {self.index(last)}")
+            *rest, last = index.terms
+            if last[0]:  # a constant stays last, where it becomes the displacement of an address
+                *rest, last = sorted(index.terms, key=lambda term: max(map(self._depth, term[0])))
+            a, b = self.index(dims.from_terms(rest)), self.index(dims.from_terms([last]))
+            return self.value(f"add i64 {a}, {b}")
         ((monomial, coefficient),) = index.terms
         *others, innermost = sorted(monomial, key=self._depth)
         factor = self.index(coefficient * dims.product(others))
