@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 import numpy as np
 
 from trivet.ir import dims, indices
-from trivet.ir.dims import Dim, Symbol
+from trivet.ir.dims import Dim
 from trivet.ir.dtypes import Array
 from trivet.ir.graph import Value
 from trivet.ir.indices import Index
@@ -26,12 +26,11 @@ def arrange(matrices: Array, columns: int) -> Array:
     return matrices.reshape(batch, depth, -1, columns).transpose(0, 2, 1, 3)
 
 
-def strides(value: Value, index: Index, axes: Sequence[Symbol]) -> list[Dim | None]:
-    """How far apart in memory a view's elements are along each of `axes`, where that is fixed."""
+def locate(value: Value, index: Index) -> tuple[Value, Dim]:
+    """The value that a view is of, and where in it the view's element at `index` lies."""
     while (node := value.node) is not None and isinstance(node.op, Reindex):
         value, index = node.inputs[0], node.op.source(node, index)
-    offset = indices.flatten(index, value.shape)
-    return [dims.slope(offset, axis) for axis in axes]
+    return value, indices.flatten(index, value.shape)
 
 
 def pack(
@@ -49,7 +48,7 @@ def pack(
     """
     k, width, (depth, columns) = kernel.k, tile.width, shape
     axes = indices.coordinates(shape, "packed")
-    down, along = strides(value, index(*axes), axes)
+    down, along = (dims.slope(locate(value, index(*axes))[1], axis) for axis in axes)
     with k.loop(0, tile.vectors, "vector") as vector:
         first, start = vector * width, offset + vector * width
 

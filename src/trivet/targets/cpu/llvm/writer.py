@@ -57,6 +57,7 @@ class Writer:
         self._scopes = [Scope(repeats=False)]
         self._symbols: dict[Symbol, tuple[str, int]] = {}
         self.label = "entry"
+        self._innermost = 1
 
     @property
     def lines(self) -> list[str]:
@@ -91,9 +92,11 @@ class Writer:
     def scope(self, label: str, *, repeats: bool) -> Iterator[list[str]]:
         """Collects a block's lines apart, so that indices can still be put before it."""
         self._scopes.append(Scope(repeats))
+        self._innermost = len(self._scopes)
         self.label = label
         yield self.lines
         self._scopes.pop()
+        self._innermost = len(self._scopes)
 
     def define(self, symbol: Symbol, value: str) -> None:
         self._symbols[symbol] = value, len(self._scopes) - 1
@@ -110,7 +113,11 @@ class Writer:
         later = range(self._depth(index) + 1, len(self._scopes))
         depth = next((d - 1 for d in later if self._scopes[d].repeats), len(self._scopes) - 1)
         inner, self._scopes = self._scopes[depth + 1 :], self._scopes[: depth + 1]
-        result = self._scopes[depth].indices[index] = self._compute(index)
+        result = self._compute(index)
+        if len(self._scopes) < self._innermost:
+            # Seeing through to the outer loops doubles LLVM's time, all in strength reduction.
+            result = self.value(f"freeze i64 {result}")
+        self._scopes[depth].indices[index] = result
         self._scopes += inner
         return result
 
