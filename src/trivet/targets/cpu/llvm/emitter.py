@@ -24,14 +24,14 @@ _TUNING = {"avx512f": "skylake-avx512", "avx2": "skylake"}
 
 def emit(kernels: Sequence[Kernel], isa: Isa, *, plain: bool = False) -> str:
     """A module's text. `plain` functions take their scalars directly, and nothing else."""
-    declarations: dict[str, None] = {}
-    functions = [_Function(Writer(declarations), isa).text(kernel, plain) for kernel in kernels]
+    shared: dict[str, str] = {}
+    functions = [_Function(Writer(shared), isa).text(kernel, plain) for kernel in kernels]
     tuning = next((cpu for has, cpu in _TUNING.items() if has in isa.features), "generic")
     attributes = (
         f'attributes #0 = {{ nounwind "no-builtins" "no-jump-tables"="true" "tune-cpu"="{tuning}" '
         f'"prefer-vector-width"="512" "min-legal-vector-width"="512" }}'
     )
-    return "\n".join([*functions, *declarations, attributes, ""])
+    return "\n".join([*functions, *shared.values(), attributes, ""])
 
 
 class _Function:
@@ -51,8 +51,7 @@ class _Function:
             parameters = "ptr %arguments, i64 %workgroup, ptr %scratch, ptr %found"
             self._unpack(kernel)
         self._block(kernel.body)
-        head = f"define hidden i64 @{kernel.name}({parameters}) #0 align 64 {{"
-        return "\n".join([head, "entry:", *w.lines, "  ret i64 0", "}"])
+        return w.definition(f"hidden i64 @{kernel.name}({parameters})", "i64 0")
 
     def _unpack(self, kernel: Kernel) -> None:
         w = self._w
@@ -78,10 +77,7 @@ class _Function:
         w, values = self._w, self._values
         match statement:
             case nodes.Let(result, op, operands) if op in self._soft:
-                k = KernelBuilder(op)
-                replacement = self._soft[op](k, *map(self._adopter(k), operands))
-                self._block(k.statements())
-                values[result] = self._get(replacement)
+                values[result] = self._in_software(op, operands)
             case nodes.Let(result, op, operands):
                 given = list(map(self._get, operands))
                 values[result] = arithmetic(w, op, operands[-1].type, result.type, given)
@@ -114,15 +110,21 @@ class _Function:
             case nodes.System(result, name, operands):
                 values[result] = system(w, self._isa, name, list(map(self._get, operands)))
 
-    def _adopter(self, k: KernelBuilder) -> Callable[[Expr], Expr]:
-        """Makes a finished kernel's values usable as operands in another builder."""
-
-        def adopt(value: Expr) -> Expr:
-            twin = k.fresh(value.type)
-            self._values[twin] = self._get(value)
-            return twin
-
-        return adopt
+    def _in_software(self, op: str, operands: Sequence[Expr]) -> str:
+        """Calls a function, one for each op and type, that does what the machine cannot."""
+        type, w = operands[0].type, self._w
+        name, spelled = f"@soft_{op}_{suffix(type)}", type_name(type)
+        if name not in w.globals:
+            k, function = KernelBuilder(op), _Function(Writer(w.globals), self._isa)
+            parameters = {k.fresh(type): f"%x{n}" for n in range(len(operands))}
+            result = self._soft[op](k, *parameters)
+            function._values.update(parameters.items())
+            function._block(k.statements())
+            listed = ", ".join(f"{spelled} {x}" for x in parameters.values())
+            head = f"internal {spelled} {name}({listed})"
+            w.globals[name] = function._w.definition(head, f"{spelled} {function._get(result)}")
+        given = ", ".join(f"{spelled} {self._get(x)}" for x in operands)
+        return w.value(f"call {spelled} {name}({given})")
 
     def _shuffle(self, left: Expr, right: Expr, picks: tuple[int, ...]) -> str:
         w, element = self._w, type_name(Type(left.dtype))

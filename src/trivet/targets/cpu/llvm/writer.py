@@ -51,8 +51,9 @@ class Scope:
 
 
 class Writer:
-    def __init__(self, declarations: dict[str, None]) -> None:
-        self._declarations = declarations
+    def __init__(self, globals: dict[str, str]) -> None:
+        self.globals = globals
+        """The text of what the module's functions share, by name."""
         self._numbers = itertools.count()
         self._scopes = [Scope(repeats=False)]
         self._symbols: dict[Symbol, tuple[str, int]] = {}
@@ -62,6 +63,11 @@ class Writer:
     @property
     def lines(self) -> list[str]:
         return self._scopes[-1].lines
+
+    def definition(self, head: str, result: str) -> str:
+        """The whole function, which ends by returning `result`."""
+        body = "\n".join(self.lines)
+        return f"define {head} #0 align 64 {{\nentry:\n{body}\n  ret {result}\n}}"
 
     def name(self, stem: str = "%v") -> str:
         return f"{stem}{next(self._numbers)}"
@@ -81,7 +87,7 @@ class Writer:
     def call(self, result: str, intrinsic: str, *arguments: tuple[str, str]) -> str:
         """Calls an intrinsic with (type, value) arguments."""
         types = ", ".join(type.split(" align")[0] for type, _ in arguments)
-        self._declarations[f"declare {result} @llvm.{intrinsic}({types})"] = None
+        self.globals[intrinsic] = f"declare {result} @llvm.{intrinsic}({types})"
         call = f"call {result} @llvm.{intrinsic}({', '.join(map(' '.join, arguments))})"
         if result != "void":
             return self.value(call)
