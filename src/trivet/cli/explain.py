@@ -1,0 +1,103 @@
+"""Show a model's plan and memory, or its text at any stage of compiling."""
+
+from __future__ import annotations
+
+from argparse import ArgumentParser, ArgumentTypeError, Namespace
+from typing import TYPE_CHECKING
+
+from trivet import InputError, Model, Plan
+from trivet.api.loading import frontend
+from trivet.cli import arrays, options, terminal
+from trivet.runtime.arguments import Shapes
+
+if TYPE_CHECKING:
+    from trivet.api.compiler import Frontend
+
+
+def configure(parser: ArgumentParser) -> None:
+    options.add_model(parser)
+    options.add_inputs(parser)
+    either = parser.add_mutually_exclusive_group()
+    either.add_argument(
+        "--rejected", action="store_true", help="list the providers passed over, and why"
+    )
+    either.add_argument(
+        "--stage",
+        type=_stage,
+        help="print this in place of the plan, for any machine's --isa: "
+        "imported, recovered, simplified, fused, kernels, llvm or assembly",
+    )
+    options.add_settings(parser)
+
+
+def execute(args: Namespace) -> int:
+    if args.stage:
+        _show_stage(args)
+    else:
+        _show_plan(args)
+    return 0
+
+
+def _show_plan(args: Namespace) -> None:
+    settings, source = options.chosen_settings(args), frontend(args.model)
+    with terminal.progress("compiling"):
+        model = Model(source, settings)
+        plan = model.explain(_shapes(args, model, source))
+    if args.json:
+        terminal.show_json(plan.to_dict())
+        return
+    terminal.show(str(plan))
+    if plan.memory is None:
+        terminal.show("memory: depends on the free axes, so give --shape or -i")
+    if args.rejected:
+        terminal.show(f"\n{_rejections(plan)}")
+
+
+def _shapes(args: Namespace, model: Model, source: Frontend) -> Shapes | None:
+    from trivet.cli.shapes import complete
+    from trivet.ir.sizes import Sizes
+
+    if args.input:
+        return {name: x.shape for name, x in arrays.read(args.input, model.inputs).items()}
+    if args.shape:
+        return complete(source(Sizes()), dict(args.shape))
+    fixed = all(isinstance(size, int) for spec in model.inputs for size in spec.shape)
+    return {} if fixed else None
+
+
+def _rejections(plan: Plan) -> str:
+    rows = [
+        (str(number), step.provider, rejection.provider, rejection.reason)
+        for number, step in enumerate(plan.steps)
+        for rejection in step.rejected
+    ]
+    header = ("step", "chosen", "rejected", "reason")
+    return terminal.table([header, *rows]) if rows else "no provider was rejected"
+
+
+def _show_stage(args: Namespace) -> None:
+    from trivet.api.compiler import show_stage
+    from trivet.targets.cpu import isas
+
+    settings = options.chosen_settings(args)
+    if args.input or args.shape or settings.target != "cpu":
+        raise InputError(
+            "a stage shows the cpu target's code for all sizes of the inputs.\n"
+            "Fix: with --stage, leave out -i, --shape and --target."
+        )
+    isa = isas.named(settings.isa) if settings.isa else isas.host()
+    source = frontend(args.model)
+    with terminal.progress("compiling"):
+        text = show_stage(source, args.stage, isa)
+    if args.json:
+        terminal.show_json({"stage": args.stage, "isa": isa.name, "text": text})
+    else:
+        terminal.show(text)
+
+
+def _stage(text: str) -> str:
+    from trivet.api.compiler import STAGES
+
+    if text not in STAGES:
+        raise ArgumentTypeError(f"{text!r} is not one of {', '.join(STAGES)}")
+    return text

@@ -1,0 +1,72 @@
+"""The inputs for a call: from the user's files, or else made from a fixed seed."""
+
+from __future__ import annotations
+
+import math
+import os
+from argparse import Namespace
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from trivet import ResourceError, TensorSpec
+from trivet.cli import arrays, terminal
+from trivet.cli.arrays import Arrays
+from trivet.runtime.arguments import Shapes
+
+if TYPE_CHECKING:
+    from trivet.api.compiler import Frontend
+
+
+def gather(args: Namespace, frontend: Frontend) -> Arrays:
+    """Comes before compiling, so that a mistyped path or name fails early."""
+    from trivet.cli import shapes
+    from trivet.ir.sizes import Sizes
+    from trivet.runtime.arguments import check_names
+
+    with terminal.progress("reading"):
+        module = frontend(Sizes())
+    specs = shapes.declared_inputs(module)
+    if args.input:
+        feeds = arrays.read(args.input, specs)
+        check_names(specs, feeds)
+        return feeds
+    feeds = seeded(specs, shapes.complete(module, dict(args.shape)))
+    if feeds:
+        made = ", ".join(f"{name!r} {terminal.shape(x.shape)}" for name, x in feeds.items())
+        terminal.note(f"Using seeded inputs: {made}. Pass your own with -i.")
+    return feeds
+
+
+def seeded(specs: Sequence[TensorSpec], shapes: Shapes) -> Arrays:
+    elements = sum(math.prod(max(size, 1) for size in shape) for shape in shapes.values())
+    if 16 * elements > os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"):
+        raise ResourceError(
+            f"inputs of the shapes {dict(shapes)} would not fit in this machine's memory.\n"
+            f"Fix: give smaller ones with --shape."
+        )
+    random = np.random.RandomState(0)  # unlike a Generator's, its stream is the same in every NumPy
+    length = min((shape[1] for shape in shapes.values() if len(shape) > 1), default=1)
+    return {
+        spec.name: np.asarray(_values(spec, shapes[spec.name], length, random)).astype(spec.dtype)
+        for spec in specs
+    }
+
+
+def _values(
+    spec: TensorSpec, shape: tuple[int, ...], length: int, random: np.random.RandomState
+) -> NDArray[Any]:
+    """Values that ordinary models take: none masked, no index above 1, no negative float."""
+    name = spec.name.lower()
+    if "mask" in name:
+        return np.ones(shape)
+    if "int" not in spec.dtype.name and spec.dtype != bool:
+        return random.random_sample(shape)
+    if "type" in name or "segment" in name:
+        return np.zeros(shape)
+    if len(shape) < 2 and "len" in name:
+        return np.full(shape, length)
+    pixels = spec.dtype == np.uint8 and len(shape) > 2
+    return random.randint(256 if pixels else 2, size=shape)

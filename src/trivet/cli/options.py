@@ -1,0 +1,72 @@
+"""The arguments that several commands share."""
+
+from __future__ import annotations
+
+import re
+from argparse import ArgumentParser, ArgumentTypeError, Namespace
+
+from trivet.api.settings import TARGETS, Settings, settings
+
+_UNITS = {"": 1, "k": 2**10, "m": 2**20, "g": 2**30, "t": 2**40}
+
+
+def add_model(parser: ArgumentParser) -> None:
+    parser.add_argument("model", metavar="MODEL", help="an ONNX file, or hf://owner/repo/file")
+
+
+def add_inputs(parser: ArgumentParser) -> None:
+    either = parser.add_mutually_exclusive_group()
+    either.add_argument(
+        "-i",
+        "--input",
+        action="append",
+        default=[],
+        metavar="[NAME=]FILE",
+        help="one input as NAME=FILE.npy, or several as FILE.npz (repeatable)",
+    )
+    either.add_argument(
+        "--shape",
+        action="append",
+        default=[],
+        type=_named_shape,
+        metavar="NAME=1,128",
+        help="an input's shape, which the other inputs follow (repeatable)",
+    )
+
+
+def add_isa(parser: ArgumentParser) -> None:
+    parser.add_argument("--isa", help="the instruction set, such as avx2 (default: this machine's)")
+
+
+def add_settings(parser: ArgumentParser) -> None:
+    parser.add_argument("--threads", type=count, metavar="N", help="default: all that are allowed")
+    add_isa(parser)
+    parser.add_argument("--target", choices=TARGETS, default="cpu", help="default: cpu")
+    parser.add_argument(
+        "--memory-limit", type=_size, metavar="BYTES", help="the most a call may need, such as 512M"
+    )
+
+
+def chosen_settings(args: Namespace) -> Settings:
+    return settings(args.target, args.isa, args.threads, args.memory_limit)
+
+
+def count(text: str) -> int:
+    if not text.isdecimal() or int(text) < 1:
+        raise ArgumentTypeError(f"{text!r} is not a whole number above 0")
+    return int(text)
+
+
+def _size(text: str) -> int:
+    parts = re.fullmatch(r"(\d{1,20}(?:\.\d+)?)(?:([kmgt])(?:i?b)?)?", text.lower())
+    if parts is None or not (size := int(float(parts[1]) * _UNITS[parts[2] or ""])):
+        raise ArgumentTypeError(f"{text!r} is not a size such as 1000000, 512M or 1.5G")
+    return size
+
+
+def _named_shape(text: str) -> tuple[str, tuple[int, ...]]:
+    name, _, listed = text.rpartition("=")
+    sizes = [size.strip() for size in listed.split(",")] if listed else []
+    if not name or not all(size.isdecimal() for size in sizes):
+        raise ArgumentTypeError(f"{text!r} is not a name and its sizes, such as input_ids=1,128")
+    return name, tuple(map(int, sizes))

@@ -1,0 +1,50 @@
+"""Run a model once, and print each output's type and hash."""
+
+from __future__ import annotations
+
+import hashlib
+from argparse import ArgumentParser, Namespace
+from typing import Any
+
+from numpy.typing import NDArray
+
+from trivet import Model
+from trivet.api.loading import frontend
+from trivet.cli import arrays, feeds, options, terminal
+
+
+def configure(parser: ArgumentParser) -> None:
+    options.add_model(parser)
+    options.add_inputs(parser)
+    parser.add_argument("-o", "--output", metavar="OUT.npz", help="save the outputs here")
+    options.add_settings(parser)
+
+
+def execute(args: Namespace) -> int:
+    settings, source = options.chosen_settings(args), frontend(args.model)
+    inputs = feeds.gather(args, source)
+    with terminal.progress("compiling"):
+        model = Model(source, settings)
+    with terminal.progress("running"):
+        outputs = model.run(inputs)
+    if args.output is not None:
+        arrays.write(args.output, outputs)
+    described = [_describe(name, array) for name, array in outputs.items()]
+    if args.json:
+        terminal.show_json(
+            {
+                "fingerprint": model.fingerprint,
+                "seeded": not args.input,
+                "inputs": [_describe(name, array) for name, array in inputs.items()],
+                "outputs": described,
+            }
+        )
+    else:
+        rows = [(y["name"], y["dtype"], str(y["shape"]), y["sha256"][:16]) for y in described]
+        terminal.show(terminal.table([("output", "dtype", "shape", "sha256"), *rows]))
+    return 0
+
+
+def _describe(name: str, array: NDArray[Any]) -> dict[str, Any]:
+    digest = hashlib.sha256(array.tobytes()).hexdigest()
+    return {"name": name, "dtype": str(array.dtype), "shape": list(array.shape), "sha256": digest}

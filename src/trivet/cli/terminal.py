@@ -1,0 +1,72 @@
+"""All that commands print. Names come from the model, so control characters are escaped here."""
+
+from __future__ import annotations
+
+import json
+import re
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any, TextIO
+
+import trivet
+
+_UNUSUAL = re.compile(r"[^ -~\n\t]")
+
+
+def show(text: str) -> None:
+    try:
+        _write(sys.stdout, text)
+    except BrokenPipeError:
+        raise
+    except OSError as error:
+        raise trivet.ResourceError(
+            f"the report cannot be written: {error.strerror}.\nFix: send it somewhere else."
+        ) from None
+
+
+def show_json(report: Mapping[str, Any]) -> None:
+    show(json.dumps(report, indent=2, allow_nan=False))
+
+
+def note(text: str) -> None:
+    _write(sys.stderr, text)
+
+
+@contextmanager
+def progress(doing: str) -> Iterator[None]:
+    """Keeps a line on stderr for as long as the block lasts, if that is a terminal."""
+    if not sys.stderr.isatty():
+        yield
+        return
+    _write(sys.stderr, f"{doing}...", end="")
+    try:
+        yield
+    finally:
+        print("\r\x1b[K", end="", file=sys.stderr, flush=True)
+
+
+def table(rows: Sequence[Sequence[str]]) -> str:
+    cells = [["".join(map(_visible, cell)) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)
+
+
+def shape(sizes: Sequence[object]) -> str:
+    return f"[{', '.join(map(str, sizes))}]"
+
+
+def error_kind(error: trivet.Error) -> str:
+    """The name of its nearest public class."""
+    return next(kind.__name__ for kind in type(error).__mro__ if kind.__name__ in trivet.__all__)
+
+
+def _write(stream: TextIO, text: str, end: str = "\n") -> None:
+    safe = _UNUSUAL.sub(lambda found: _visible(found[0]), text)
+    encoding = stream.encoding or "utf-8"
+    stream.write(safe.encode(encoding, "backslashreplace").decode(encoding) + end)
+    stream.flush()
+
+
+def _visible(character: str) -> str:
+    return character if character.isprintable() else ascii(character)[1:-1]
