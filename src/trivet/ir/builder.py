@@ -123,7 +123,8 @@ class Builder:
         outputs = tuple(map(self._local, outputs))
         needed, kept = set(outputs), []
         for node in reversed(self._nodes):
-            if node.op.has_effect or not needed.isdisjoint(node.outputs):
+            binds = node.attributes.get("binds")  # its sizes may be used where its results are not
+            if node.op.has_effect or binds or not needed.isdisjoint(node.outputs):
                 needed.update(node.inputs)
                 kept.append(node)
         return Graph((*self._inputs, *self.captured.values()), tuple(reversed(kept)), outputs)

@@ -22,7 +22,7 @@ _FLAG = TensorType(dtypes.boolean, ())
 
 
 class Bind(Contract):
-    """Reads an integer as a size. One outside the symbol's bounds fails the run."""
+    """Reads an integer as a size. One outside the bounds fails the run."""
 
     role = Role.CONTROL
     has_effect = True
@@ -30,13 +30,15 @@ class Bind(Contract):
     def __call__(self, x: Value, low: int = 0, high: Dim = LARGEST) -> Dim:
         check_dtype(self, dtypes.INTEGER, x.type)
         x = convert(reshape(x, ()), dtypes.i64)
+        size: Dim
         if x.literal is not None:
-            size: Dim = x.literal.item()
-            current().require(low, "<=", size, "the least size")
-            return size
-        symbol = _new_symbol(low, high)
-        current().add(self, (x,), {"binds": (symbol,)})
-        return symbol
+            size = x.literal.item()
+        else:
+            size = _new_symbol(low, high)
+            current().add(self, (x,), {"binds": (size,)})
+        current().require(low, "<=", size, "the least size")
+        current().require(size, "<=", high, "a size")
+        return size
 
     def infer(self, x: TensorType, *, binds: tuple[Symbol]) -> tuple[()]:
         check_dtype(self, frozenset({dtypes.i64}), x)

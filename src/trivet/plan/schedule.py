@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -18,11 +18,9 @@ from trivet.passes.groups import Group, make_fused
 from trivet.plan import steps
 from trivet.plan.providers import Lowering, Packing
 from trivet.plan.selection import Choice, Selector
+from trivet.plan.sources import Sources
 from trivet.plan.steps import Home, Step, Storage
 from trivet.runtime.report import Rejection
-
-_FARTHEST_SOURCE = 64
-"""How many values back a message looks for the input that an index came from."""
 
 
 @dataclass(frozen=True)
@@ -33,7 +31,7 @@ class Schedule:
 
 
 def schedule(module: Module, selector: Selector) -> Schedule:
-    graph = module.graph
+    graph = _checks_first(module.graph) if module.states else module.graph
     known = module.symbols
     inputs = [
         Storage(Home.STATE if position in module.states.values() else Home.INPUT, x.type.nbytes)
@@ -47,17 +45,27 @@ def schedule(module: Module, selector: Selector) -> Schedule:
         )
         for position, y in enumerate(graph.outputs)
     ]
-    names = {x: p.name for x, p in zip(graph.inputs, module.parameters, strict=True)}
-    shared = _Shared(selector, names, {})
+    shared = _Shared(selector, Sources(module), {})
     owned = [storage for storage in inputs if storage.home is Home.STATE]
     made = _Scheduler(shared, graph, inputs, outputs, owned).run()
     return Schedule(made, tuple(inputs), tuple(outputs))
 
 
+def _checks_first(graph: Graph) -> Graph:
+    """Puts off what no check of a size needs, so that a failed check leaves the states alone."""
+    needed: set[Value] = set()
+    early: set[Node] = set()
+    for node in reversed(graph.nodes):
+        if node.op.has_effect or node.attributes.get("binds") or needed.intersection(node.outputs):
+            needed.update(node.inputs)
+            early.add(node)
+    return replace(graph, nodes=tuple(sorted(graph.nodes, key=lambda node: node not in early)))
+
+
 @dataclass(frozen=True)
 class _Shared:
     selector: Selector
-    input_names: Mapping[Value, str]
+    sources: Sources
     constants: dict[Hashable, Storage]
     inherited: tuple[Rejection, ...] = ()
     """Why no provider took whole the composite that is being planned in parts."""
@@ -189,6 +197,7 @@ class _Scheduler:
         if isinstance(built, Graph):
             reasons = tuple(r for r in choice.rejected if r not in self._shared.inherited)
             shared = replace(self._shared, inherited=self._shared.inherited + reasons)
+            shared.sources.link(built.inputs, node.inputs)
             inputs = list(map(self._operand, node.inputs))
             destination = self._place_for(node.output)
             self._steps += _Scheduler(shared, built, inputs, [destination]).run()
@@ -221,9 +230,8 @@ class _Scheduler:
         if lowering.kernel.locals:
             stride = dims.round_up(stride, LOCAL_ALIGNMENT)
         scratch = self._scratch(THREADS * stride) if lowering.kernel.locals else None
-        outer = dict(zip(group.graph.inputs, operands, strict=False))
         checks = tuple(
-            steps.IndexUse(_origin(node), self._source(node.inputs[1:], outer), check.extent)
+            steps.IndexUse(_origin(node), self._shared.sources.of(node), check.extent)
             for check in lowering.checks
             for node in [group.graph.nodes[check.node]]
         )
@@ -231,19 +239,6 @@ class _Scheduler:
         self._steps.append(
             steps.Launch(lowering, choice, group, (*buffers, destination), scratch, stride, checks)
         )
-
-    def _source(self, values: Sequence[Value], outer: Mapping[Value, Value]) -> str | None:
-        """The nearest of the model's inputs that these values of a group are computed from."""
-        pending = deque(values)
-        for _ in range(_FARTHEST_SOURCE):
-            if not pending:
-                break
-            value = pending.popleft()
-            value = outer.get(value, value)
-            if value in self._shared.input_names:
-                return self._shared.input_names[value]
-            pending += value.node.inputs if value.node else ()
-        return None
 
     # Control
 

@@ -13,6 +13,7 @@ from trivet.ir.graph import Guard
 from trivet.passes.groups import Group
 from trivet.plan.providers import Lowering
 from trivet.plan.selection import Choice
+from trivet.runtime.executable import Source
 
 
 class Home(enum.Enum):
@@ -40,7 +41,7 @@ class IndexUse:
     """A kernel's index check, in the words of the model."""
 
     origin: str
-    source: str | None
+    source: Source | None
     extent: Dim
 
 

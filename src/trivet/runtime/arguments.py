@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from trivet.errors import InputError
-from trivet.runtime.executable import Condition, TensorSpec
+from trivet.runtime.executable import Condition, Source, TensorSpec
 
 Shapes = Mapping[str, tuple[int, ...]]
 
@@ -116,11 +116,17 @@ def broken_condition(condition: Condition, left: int, right: int, shapes: Shapes
     )
 
 
-def index_out_of_range(origin: str, source: str | None, found: int, extent: int) -> InputError:
-    where = f" from input {source!r}" if source else ""
+def index_out_of_range(origin: str, source: Source | None, found: int, extent: int) -> InputError:
+    outside = f"is outside the {extent} entries that node {origin!r} picks from"
+    if source is not None and source.axis is not None:
+        return InputError(
+            f"axis {source.axis} of input {source.name!r} leads to index {found}, which {outside}."
+            f"\nFix: make that axis shorter."
+        )
+    where = f" from input {source.name!r}" if source else ""
     fix = f"use indices from 0 to {extent - 1}" if extent else "give that axis an element"
     return InputError(
-        f"index {found}{where} is outside the {extent} entries that node {origin!r} picks from.\n"
+        f"index {found}{where} {outside}.\n"
         f"Fix: {fix}. For token ids, check that the tokenizer is this model's own."
     )
 
@@ -139,7 +145,7 @@ def _converted(spec: TensorSpec, given: Any) -> NDArray[Any]:
         with np.errstate(all="ignore"):
             typed = array.astype(spec.dtype)
         array = typed if spec.dtype.kind not in "biu" or (typed == array).all() else array
-    if array.dtype.newbyteorder("=") != spec.dtype and array.dtype != spec.dtype:
+    if not np.can_cast(array.dtype, spec.dtype, "equiv"):  # which allows another byte order
         raise InputError(
             f"input {spec.name!r} has dtype {array.dtype}, but must be {spec.dtype}.\n"
             f"Fix: convert it with np.asarray(x).astype('{spec.dtype}')."

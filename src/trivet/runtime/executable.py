@@ -52,12 +52,19 @@ class GuardSite:
 
 
 @dataclass(frozen=True)
+class Source:
+    """What an index is computed from: an input's elements, or the length of one of its axes."""
+
+    name: str
+    axis: int | None = None
+
+
+@dataclass(frozen=True)
 class IndexSite:
     """A place where a kernel checks an index that comes from data."""
 
     origin: str
-    source: str | None
-    """The input that the index comes from, if one was found."""
+    source: Source | None
     extent: int
     """The register that holds the length of the axis."""
 

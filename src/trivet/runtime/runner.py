@@ -73,7 +73,8 @@ class Runner:
             if shape is not None and result.state is None
         )
         known = [registers[s.size] for s in executable.segments if s.size is not None]
-        memory = Memory(self._weights, sum(known), outputs, len(known) == len(executable.segments))
+        exact = len(known) == len(executable.segments) and None not in output_shapes
+        memory = Memory(self._weights, sum(known), outputs, exact)
         return Call(shapes, sizes, output_shapes, memory)
 
     def run(self, call: Call, inputs: Sequence[NDArray[Any]]) -> list[NDArray[Any]]:
@@ -118,7 +119,7 @@ class Runner:
                 for result, dtype, shape in made
             ]
         except (MemoryError, ValueError):
-            raise _out_of_memory(call.memory.outputs) from None
+            raise out_of_memory(call.memory.outputs) from None
 
     def _take_frame(self) -> _Frame:
         try:
@@ -130,11 +131,18 @@ class Runner:
 
     def _found_output(self, position: int, frame: _Frame) -> NDArray[Any]:
         """An output whose size only the run could tell, copied out of the scratch."""
-        port, dtype = (
-            self.executable.results[position].port,
-            self.executable.output_dtypes[position],
-        )
-        output = np.empty([frame.registers[size] for size in port.shape], dtype)
+        port = self.executable.results[position].port
+        dtype = self.executable.output_dtypes[position]
+        shape = [frame.registers[size] for size in port.shape]
+        size = math.prod(shape) * dtype.itemsize
+        if self._limit is not None:
+            if size > frame.registers[Register.ROOM]:
+                raise over_limit(size, self._limit)
+            frame.registers[Register.ROOM] -= size
+        try:
+            output = np.empty(shape, dtype)
+        except (MemoryError, ValueError):
+            raise out_of_memory(size) from None
         ctypes.memmove(address_of(output), frame.registers[port.address], output.nbytes)
         return output
 
@@ -143,11 +151,8 @@ class Runner:
             return self._failure(registers[Register.SITE], registers, call.shapes)
         wanted = registers[Register.FOUND]
         if status is Status.OVER_LIMIT and self._limit is not None:
-            return ResourceError(
-                f"a size that depends on this call's data needs {wanted:,} bytes, which would pass "
-                f"memory_limit={self._limit:,}.\nFix: raise the limit, or pass less data."
-            )
-        return _out_of_memory(LARGEST_SIZE if status is Status.OVERFLOW else wanted)
+            return over_limit(wanted, self._limit)
+        return out_of_memory(LARGEST_SIZE if status is Status.OVERFLOW else wanted)
 
     def _failure(self, number: int, registers: Any, shapes: Shapes) -> Error:
         site = self.executable.sites[number]
@@ -167,7 +172,14 @@ def check_memory(memory: Memory, limit: int | None) -> None:
         )
 
 
-def _out_of_memory(size: int) -> ResourceError:
+def over_limit(size: int, limit: int) -> ResourceError:
+    return ResourceError(
+        f"a size that depends on this call's data needs {size:,} bytes, which would pass "
+        f"memory_limit={limit:,}.\nFix: raise the limit, or pass less data."
+    )
+
+
+def out_of_memory(size: int) -> ResourceError:
     return ResourceError(
         f"this call needs {size:,} bytes or more at once, which could not be allocated.\n"
         f"Fix: pass smaller inputs. Model.memory() tells what a shape needs."

@@ -18,9 +18,12 @@ from trivet.ops.control import bound_sizes
 from trivet.ops.indexing import IndexOutOfRange
 from trivet.passes.groups import fused
 from trivet.plan.assembler import condition
+from trivet.plan.sources import Sources
 from trivet.runtime import arguments
+from trivet.runtime.native import default_float_mode
 from trivet.runtime.report import Memory
-from trivet.runtime.runner import Call, check_memory
+from trivet.runtime.runner import Call, check_memory, out_of_memory, over_limit
+from trivet.runtime.table import LARGEST_SIZE
 
 
 class Interpreter:
@@ -35,7 +38,8 @@ class Interpreter:
         module = self._module
         if not admits(module, shapes):
             return None
-        known = (y for y in module.graph.outputs if dims.symbols(*y.shape) <= module.symbols)
+        made = (y for i, y in enumerate(module.graph.outputs) if i not in module.states)
+        known = (y for y in made if dims.symbols(*y.shape) <= module.symbols)
         outputs = dims.evaluate(
             dims.total(y.type.nbytes for y in known), free_sizes(module, shapes)
         )
@@ -43,17 +47,27 @@ class Interpreter:
 
     def run(self, call: Call, inputs: Sequence[Array]) -> list[Array]:
         check_memory(call.memory, self._limit)
-        outputs = [np.array(y, order="C") for y in evaluate(self._module, inputs)]
+        results = evaluate(self._module, inputs, limit=self._limit)
+        try:
+            outputs = [np.array(y, order="C") for y in results]
+        except MemoryError:
+            raise out_of_memory(sum(y.nbytes for y in results)) from None
         for output, state in self._module.states.items():
             inputs[state][...], outputs[output] = outputs[output], inputs[state]
         return outputs
 
 
-def evaluate(module: Module, inputs: Sequence[Array], *, wide: bool = False) -> list[Array]:
-    """The outputs for inputs that pass the module's guards. With `wide`, f32 is held as f64."""
+@default_float_mode()
+def evaluate(
+    module: Module, inputs: Sequence[Array], *, wide: bool = False, limit: int | None = None
+) -> list[Array]:
+    """The outputs for inputs that pass the module's guards. With `wide`, f32 is held as f64.
+
+    No value whose size depends on data may take more than `limit` bytes.
+    """
     shapes = {p.name: x.shape for p, x in zip(module.parameters, inputs, strict=True)}
     with np.errstate(all="ignore"):
-        return _Evaluator(module, shapes, wide).graph(module.graph, inputs)
+        return _Evaluator(module, shapes, wide, limit).graph(module.graph, inputs)
 
 
 def free_sizes(module: Module, shapes: arguments.Shapes) -> dict[Symbol, int]:
@@ -88,8 +102,10 @@ def _broken(
 
 
 class _Evaluator:
-    def __init__(self, module: Module, shapes: arguments.Shapes, wide: bool) -> None:
-        self._module, self._shapes, self._wide = module, shapes, wide
+    def __init__(
+        self, module: Module, shapes: arguments.Shapes, wide: bool, limit: int | None
+    ) -> None:
+        self._module, self._shapes, self._wide, self._limit = module, shapes, wide, limit
         self._sizes = free_sizes(module, shapes)
         self._size = partial(dims.evaluate, values=self._sizes)
 
@@ -134,10 +150,19 @@ class _Evaluator:
         attributes = map_dims(node.attributes, self._size)
         if self._wide and attributes.get("dtype") is dtypes.f32:
             attributes["dtype"] = dtypes.f32 if node.inputs[0].dtype.is_float else dtypes.f64
+        size = self._size(node.output.type.nbytes)
+        found_late = not dims.symbols(*node.output.shape) <= self._module.symbols
+        if found_late and self._limit is not None and size > self._limit:
+            raise over_limit(size, self._limit)
+        if size > LARGEST_SIZE:
+            raise out_of_memory(size)
         try:
             return [np.asarray(node.op.evaluate(*operands, **attributes))]
         except IndexOutOfRange as error:
-            raise arguments.index_out_of_range(origin, None, error.found, error.extent) from None
+            source = Sources(self._module).of(node)
+            raise arguments.index_out_of_range(origin, source, error.found, error.extent) from None
+        except MemoryError:
+            raise out_of_memory(size) from None
 
     def _check(self, guard: Guard) -> None:
         if not guard.holds(self._sizes):
