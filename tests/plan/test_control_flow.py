@@ -118,6 +118,16 @@ def test_a_branch_that_is_not_taken_asks_nothing_of_the_shapes(target, length):
     assert_outputs(call(model, ramp(2), ramp(2), True), ramp(2) * 2)
 
 
+def test_a_branch_that_the_shapes_rule_out_need_not_be_valid(target):
+    def first(x):
+        filled = ops.less(0, current().dims(x.shape[0]))
+        return ops.cond(filled, lambda: [ops.narrow(x, 0, 0, 1)], lambda: [x])
+
+    model = Toy(first, floats(FREE)).model(target)
+    for length in (3, 0):
+        assert_outputs(call(model, ramp(length)), ramp(length)[:1])
+
+
 def test_a_bad_index_in_a_loop_names_its_input(target):
     def look_up(table, ids, count):
         return repeat(count, lambda i, y: [y + ops.take(table, ids, 0)], table)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -26,6 +27,7 @@ from trivet.ir.sizes import Sizes
 _current: ContextVar[Builder] = ContextVar("builder")
 _SHARED_BYTES = 256
 """Equal constants up to this size become one value, so that nodes on them can merge."""
+_MOST_ELEMENTS = 2**58
 
 
 class Require(Contract):
@@ -107,7 +109,10 @@ class Builder:
         inferred = op.infer(*(value.type for value in inputs), **attributes)
         attributes = map_dims(attributes, self.resolve)
         if isinstance(inferred, TensorType):
-            folded = constants.fold(op, inputs, attributes, self._resolved(inferred))
+            inferred = self._resolved(inferred)
+            if math.prod(n or 1 for n in inferred.shape if isinstance(n, int)) > _MOST_ELEMENTS:
+                raise InvalidNode(f"its result is {inferred}, which no array can be")
+            folded = constants.fold(op, inputs, attributes, inferred)
             if folded is not None:
                 return (self._constant(folded),)
             inferred = (inferred,)

@@ -70,6 +70,9 @@ class Sizes:
             if solutions:
                 _, symbol, other = max(solutions, key=lambda solution: solution[0])
                 guard = replace(guard, left=symbol, right=other)
+                if Guard(other + 1, "<=", symbol) in self._guards:
+                    # A slice clamped this axis to `other`, so any shorter length would do too.
+                    self._guards.setdefault(replace(guard, relation="<="))
                 self._solve(symbol, other)
         self._guards.setdefault(guard)
 
@@ -86,7 +89,7 @@ class Sizes:
         for tracked in self._values:
             if tracked.literal is None:
                 tracked.type = TensorType(tracked.dtype, tuple(map(self.resolve, tracked.shape)))
-            else:
+            elif tracked.array is None:
                 tracked.literal = constants.map_literal(tracked, self.resolve).literal
         for node in self._nodes:
             node.attributes = map_dims(node.attributes, self.resolve)

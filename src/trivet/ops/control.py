@@ -68,7 +68,11 @@ class Cond(Contract):
         then: Callable[[], Sequence[Value]],
         otherwise: Callable[[], Sequence[Value]],
     ) -> tuple[Value, ...]:
-        operands, graphs = [reshape(flag, ())], []
+        flag = reshape(flag, ())
+        _check_flag(flag.type)
+        if flag.array is not None:  # the other branch need not even be valid for these shapes
+            return tuple(then() if flag.array else otherwise())
+        operands, graphs = [flag], []
         for branch in (then, otherwise):
             with current().nested() as inner:
                 graphs.append(inner.finish(branch()))

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from trivet.errors import InputError
+from trivet.errors import InputError, ResourceError
 from trivet.runtime.executable import Condition, Source, TensorSpec
 
 Shapes = Mapping[str, tuple[int, ...]]
@@ -150,7 +150,13 @@ def _converted(spec: TensorSpec, given: Any) -> NDArray[Any]:
             f"input {spec.name!r} has dtype {array.dtype}, but must be {spec.dtype}.\n"
             f"Fix: convert it with np.asarray(x).astype('{spec.dtype}')."
         )
-    return np.require(array, spec.dtype, ["C", "A"])
+    try:
+        return np.require(array, spec.dtype, ["C", "A"])
+    except MemoryError:
+        raise ResourceError(
+            f"input {spec.name!r} needs a contiguous copy of {array.nbytes:,} bytes, which could "
+            f"not be allocated.\nFix: pass a smaller array."
+        ) from None
 
 
 def _listed(names: Iterable[str]) -> str:

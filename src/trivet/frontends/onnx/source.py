@@ -47,7 +47,7 @@ class OnnxSource:
             file = hub.HubFile.parse(given)
             self.name, self._data, self._locate = repr(given), _File(file.fetch()), file.fetch
         elif isinstance(given, str | os.PathLike):
-            path = Path(given).expanduser()
+            path = Path(os.path.expanduser(given))  # noqa: PTH111 (Path's raises for no such user)
             self.name, self._data = repr(str(given)), _File(path)
             self._locate = _Folder(path.absolute()).find
         else:

@@ -32,12 +32,12 @@ def gemm(
     transA: int = 0,
     transB: int = 0,
 ) -> Value:
-    if (a.rank, b.rank) != (2, 2):
-        raise InvalidNode(f"its operands are {a.type} and {b.type}, but must be matrices")
+    if a.rank < 1 or b.rank != 2:
+        raise InvalidNode(f"its operands are {a.type} and {b.type}, but must be rows and a matrix")
     if not a.dtype.is_float and (alpha != 1 or beta not in (0, 1)):
         raise UnsupportedError("scaled integers")
     left, right = (
-        ops.transpose(ops.convert(x, x.dtype.computed), (1, 0) if flip else (0, 1))
+        ops.convert(ops.move_axis(x, -2, -1) if flip and x.rank > 1 else x, x.dtype.computed)
         for x, flip in ((a, transA), (b, transB))
     )
     y = ops.dot(left, right)
@@ -106,7 +106,11 @@ def dropout(
 
 def _log_softmax(x: Value) -> Value:
     shifted = x - ops.reduce(x, ops.MAX, [-1], keep=True)
-    return shifted - ops.log(ops.reduce(ops.flushed_exp(shifted), ops.SUM, [-1], keep=True))
+    # The 1 that a maximum adds is kept out of the sum, where it would drown tiny terms.
+    top = ops.equal(shifted, 0)
+    ties = ops.reduce(ops.convert(top, x.dtype), ops.SUM, [-1], keep=True) - 1
+    rest = ops.reduce(ops.select(top, 0, ops.flushed_exp(shifted)), ops.SUM, [-1], keep=True)
+    return shifted - ops.log1p(rest + ties)
 
 
 def _register_softmax(name: str, along_rows: Callable[[Value], Value]) -> None:
