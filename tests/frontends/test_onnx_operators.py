@@ -156,14 +156,15 @@ def test_one_pool_serves_every_length(kind, attributes):
 
 SIZED = {
     "Slice": "h = Div(rows, two) y = Slice(x, h, rows, zero)",
-    "Slice backwards": "s = Neg(one) e = Constant<value_ints=[-9999999999]>() y = Slice(x, s, e, one, s)",
+    "Slice backwards": """s = Neg(one) e = Constant<value_ints=[-9999999999]>()
+        y = Slice(x, s, e, one, s)""",
     "Reshape": "m = Neg(one) s = Concat<axis=0>(m, rows) y = Reshape(x, s)",
     "Split": "a, b = Split<axis=1, num_outputs=2>(x) y = Concat<axis=1>(b, a)",
     "Pad": "p = Concat<axis=0>(rows, zero, one, rows) y = Pad(x, p)",
     "Range": "n = Size(x) o = Squeeze(two) r = Range(o, n, o) y = Cast<to=1>(r)",
     "Expand": "s = Concat<axis=0>(rows, one, one) y = Expand(x, s)",
     "ConstantOfShape": "s = Mul(rows, two) y = ConstantOfShape(s)",
-    "NonZero": "r = Relu(x) p = NonZero(r) i = Gather(p, zero) f = Squeeze(i, zero) y = Gather(x, f)",
+    "NonZero": "r = Relu(x) p = NonZero(r) i = Gather(p, zero) y = Gather(x, i)",
 }
 
 

@@ -53,7 +53,8 @@ def test_an_average_counts_padding_but_not_the_overhang_of_ceil_mode(target):
 
 def test_a_reduction_over_no_axes_keeps_its_elementwise_part(target):
     graph = """(float[2] x) => (float a, float b, float c) { a = ReduceL1<noop_with_empty_axes=1>(x)
-        b = ReduceSumSquare<noop_with_empty_axes=1>(x) c = ReduceMean<noop_with_empty_axes=1>(x) }"""
+        b = ReduceSumSquare<noop_with_empty_axes=1>(x)
+        c = ReduceMean<noop_with_empty_axes=1>(x) }"""
     assert_outputs(run(target, graph, [-3, 2]), *np.float32([[3, 2], [9, 4], [-3, 2]]))
 
 
