@@ -40,7 +40,11 @@ class Monoid:
 
     def evaluate(self, x: Array, axes: int | tuple[int, ...]) -> Array:
         start = self.identity(dtypes.from_numpy(x.dtype))
-        return np.asarray(self.ufunc.reduce(x, axes, x.dtype, initial=start))
+        result = np.asarray(self.ufunc.reduce(x, axes, x.dtype, initial=start))
+        if x.dtype.kind != "f" or self.op not in ("min", "max"):
+            return result
+        negative = (np.any if self.op == "min" else np.all)(np.signbit(x), axes)
+        return np.where(np.signbit(result) == negative, result, -result)  # NumPy's zeros tie
 
 
 SUM = Monoid("add", lambda dtype: 0, np.add)

@@ -191,7 +191,9 @@ class Concat(View):
     def infer(self, *parts: TensorType, axis: int) -> TensorType:
         first = parts[0].shape
         for part in parts[1:]:
-            check_shape(part.shape, replaced(first, axis, *part.shape[axis : axis + 1]), "a part")
+            if part.rank != len(first):
+                raise InvalidNode(f"a part has {part.rank} axes, but must have {len(first)}")
+            check_shape(part.shape, replaced(first, axis, part.shape[axis]), "a part")
         length = dims.total(part.shape[axis] for part in parts)
         return TensorType(check_dtype(self, dtypes.ANY, *parts), replaced(first, axis, length))
 

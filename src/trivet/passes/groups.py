@@ -60,24 +60,29 @@ class Group:
 
 
 def make_fused(nodes: Sequence[Node], output: Value) -> tuple[Graph, tuple[Value, ...]]:
-    """The graph of `nodes` alone, and the outside values that its inputs stand for."""
+    """The graph of `nodes` alone, and the outside values that its inputs stand for.
+
+    Both are in the order of a walk from `output`, so equal groups come out equal wherever they lay.
+    """
+    members = set(nodes)
     inside: dict[Value, Value] = {}
     operands: list[Value] = []
+    copies: list[Node] = []
 
     def local(value: Value) -> Value:
         if value.literal is not None and (value.array is None or value.array.size == 1):
             return value
-        if value not in inside:
-            inside[value] = Value(value.type)
+        if value in inside:
+            return inside[value]
+        inside[value] = twin = Value(value.type)
+        if (node := value.node) is not None and node in members:
+            inputs = tuple(map(local, node.inputs))
+            twin.node = Node(node.op, inputs, node.attributes, node.origins, (twin,))
+            copies.append(twin.node)
+        else:
             operands.append(value)
-        return inside[value]
+        return twin
 
-    copies = []
-    for node in nodes:
-        copy = Node(node.op, tuple(map(local, node.inputs)), node.attributes, node.origins)
-        copy.outputs = (Value(node.output.type, copy),)
-        inside[node.output] = copy.output
-        copies.append(copy)
     result = local(output)
     return Graph(tuple(inside[x] for x in operands), tuple(copies), (result,)), tuple(operands)
 

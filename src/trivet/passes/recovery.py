@@ -16,6 +16,8 @@ from trivet import ops
 from trivet.ir import dtypes, indices
 from trivet.ir.builder import current
 from trivet.ir.graph import Node, Value
+from trivet.ops.views import Reindex
+from trivet.passes.algebra import again
 from trivet.passes.patterns import Capture, Captures, Number, Op, Pattern, uniform
 from trivet.passes.rewriter import Rules
 
@@ -140,13 +142,25 @@ def subnormal_weights(node: Node) -> Value | None:
     return current().add(node.op, operands, node.attributes)[0]
 
 
-def _without_subnormals(value: Value) -> Value:
-    if value.array is None or value.dtype is not dtypes.f32:
-        return value
-    magnitude = value.array.view(np.uint32) & 0x7FFFFFFF
-    magnitude -= 1
-    subnormal = magnitude < 0x7FFFFF
-    return ops.constant(np.where(subnormal, 0, value.array)) if subnormal.any() else value
+def _without_subnormals(operand: Value) -> Value:
+    """Looks through views, since whether those were folded depends on the sizes around them."""
+    source, steps = operand, []
+    while (node := source.node) and (isinstance(node.op, Reindex) or node.op is ops.convert):
+        steps.append(node)
+        source = node.inputs[0]
+    if source.array is None or operand.dtype is not dtypes.f32:
+        return operand
+    for node in reversed(steps):
+        source = again(node, [source]) if node.op is ops.convert else source
+    assert source.array is not None
+    magnitude = source.array.view(np.uint32) & 0x7FFFFFFF
+    subnormal = np.subtract(magnitude, 1) < 0x7FFFFF
+    if not subnormal.any():
+        return operand
+    source = ops.constant(np.where(subnormal, 0, source.array))
+    for node in reversed(steps):
+        source = source if node.op is ops.convert else again(node, [source])
+    return source
 
 
 def _standing_for(node: Node, *operands: Value) -> AbstractContextManager[None]:

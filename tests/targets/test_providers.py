@@ -1,0 +1,185 @@
+"""Each tuned provider gives the generic one's bits, at the edges of vectors, tiles and blocks."""
+
+import numpy as np
+import pytest
+from support import data
+from support.data import BLOCK_EDGES, SMALL, SUM_EDGES, TILE_EDGES, VECTOR_EDGES
+from support.graphs import sliding
+from support.oracles import assert_machines_agree
+from support.programs import MACHINES, TUNED, plan
+from support.sketch import Sketch
+from support.sweep import seeds
+
+from trivet import ops
+from trivet.ir import dims, dtypes
+from trivet.ir.dtypes import bf16, f16, f32, f64
+from trivet.targets.cpu.tiers import TIERS
+
+MEDIUM = (*SMALL, *VECTOR_EDGES, *TILE_EDGES)
+LONG = (*MEDIUM, *BLOCK_EDGES, *BLOCK_EDGES)
+
+
+def some_float(s):
+    return s.pick((f32, f32, f32, f32, f64, f16, bf16))
+
+
+def operand(s, dtype, shape, constant=0.0):
+    """A constant, an input, or a view of one with its last axes swapped or its first repeated."""
+    if not dims.symbols(*shape) and s.chance(constant):
+        return s.weights(dtype, shape)
+    if len(shape) > 2 and s.chance(0.2):
+        return ops.broadcast_to(operand(s, dtype, shape[1:], constant), shape)
+    if len(shape) > 1 and s.chance(0.3):
+        return ops.move_axis(s.tensor(dtype, (*shape[:-2], shape[-1], shape[-2])), -1, -2)
+    return s.tensor(dtype, shape)
+
+
+def epilogue(s, y):
+    """Some of: a bias, an activation, a residual, and a new layout."""
+    if y.rank and s.chance(0.6):
+        y = y + operand(s, y.dtype, y.shape[-1:], constant=0.8)
+    if y.dtype.is_float and s.chance(0.4):
+        y = s.pick((ops.gelu, lambda x: ops.maximum(x, 0)))(y)
+    if y.rank > 2 and s.chance(0.3):
+        y = ops.move_axis(y, 0, -2)
+    if y.rank > 1 and s.chance(0.3):
+        y = ops.reshape(y, (*y.shape[:-2], y.shape[-2] * y.shape[-1]))
+    elif y.rank and y.shape[-1] % 2 == 0 and s.chance(0.4):
+        y = ops.reshape(y, (*y.shape[:-1], 2, y.shape[-1] // 2))
+    return y + operand(s, y.dtype, y.shape) if s.chance(0.4) else y
+
+
+def dot(s):
+    dtype = some_float(s)
+    batch = [s.size((2, 3))] if s.chance(0.3) else []
+    rows = [s.size((1, 2, 3)), s.size(MEDIUM)] if s.chance(0.3) else [s.size(LONG, symbolic=0.6)]
+    depth, columns = s.size(LONG, symbolic=0.25), s.size((*MEDIUM[1:], 129, 257), symbolic=0.25)
+    left = operand(s, dtype, (*batch, *rows, depth), constant=0.1)
+    return epilogue(s, ops.dot(left, operand(s, dtype, (*batch, depth, columns), constant=0.6)))
+
+
+def conv(s, groups=None):
+    dtype, groups = some_float(s), groups or s.pick((1, 1, 2, 3))
+    inner = 1 if groups > 3 else s.pick((1, 3, 8, 17, 29, 64, 86))
+    outer = 1 if groups > 3 else s.pick((2, 5, 16, 17, 33, 64, 65))
+    image = [s.size((1, 2, 5, 7, 13)) for _ in range(s.pick((1, 2, 2)))]
+    x = operand(s, dtype, (s.size((1, 2)), *image, groups * inner))
+    padded, taps, strides, dilations = sliding(s, x, range(1, x.rank - 1))
+    w = operand(s, dtype, (*taps, inner, groups * outer), constant=0.8)
+    return epilogue(s, ops.conv(padded, w, strides, dilations, groups))
+
+
+def depthwise(s):
+    return conv(s, groups=s.pick(VECTOR_EDGES))
+
+
+def integer_dot(s):
+    dtype, depth = s.pick(data.in_order(dtypes.INTEGER)), s.size(LONG)
+    right = operand(s, dtype, (depth, s.size(MEDIUM)), constant=0.5)
+    return epilogue(s, ops.dot(operand(s, dtype, (s.size(SMALL), depth)), right))
+
+
+def attention(s):
+    dtype, heads = some_float(s), [s.size((1, 2, 3)) for _ in range(s.pick((0, 1, 2)))]
+    queries, keys = s.size(MEDIUM, symbolic=0.6), s.size(LONG, symbolic=0.6)
+    depth, columns = (s.size((1, 3, 16, 17, 32, 64, 65, 257), symbolic=0.15) for _ in range(2))
+    shapes = [(queries, depth), (keys, depth), (keys, columns)]
+    operands = [operand(s, dtype, (*heads, *shape), constant=0.1) for shape in shapes]
+
+    def mask(rng, shape, sizes):
+        whole_rows = rng.random((*shape[:-1], 1)) < 0.2
+        return np.where(whole_rows | (rng.random(shape) < 0.3), -np.inf, rng.random(shape))
+
+    if s.chance(0.7):
+        bias = s.tensor(dtype, s.pick([(queries, keys), (keys,)]), mask)
+        operands.append(
+            ops.broadcast(bias, (*heads, queries, keys), range(len(heads) + 2)[-bias.rank :])
+        )
+    return epilogue(s, ops.attention(*operands, scale=0.125, forgives=s.chance(0.5)))
+
+
+def row(s, dtype):
+    length = s.size((*VECTOR_EDGES[1:], *TILE_EDGES, *SUM_EDGES), symbolic=0.5)
+    x = operand(s, dtype, (*(s.size(SMALL) for _ in range(s.pick((0, 1, 2)))), length))
+    return x + operand(s, dtype, x.shape) if s.chance(0.5) else x
+
+
+def row_composite(s):
+    x = row(s, some_float(s))
+    return epilogue(s, ops.softmax(x) if s.chance(0.5) else ops.normalize(x, epsilon=1e-5))
+
+
+def row_reduction(s):
+    x = row(s, s.pick(data.in_order(dtypes.NUMBER)) if s.chance(0.6) else f32)
+    return epilogue(s, ops.reduce(x, s.pick((ops.SUM, ops.SUM, ops.MAX, ops.MIN)), [-1]))
+
+
+def column_reduction(s):
+    dtype = s.pick(data.DTYPES) if s.chance(0.5) else f32
+    x = s.tensor(dtype, (s.size((*SMALL, *VECTOR_EDGES, *SUM_EDGES)), s.size(MEDIUM[1:])))
+    by = s.pick([by for by in (ops.SUM, ops.MAX, ops.MIN) if dtype.computed in by.accepts()])
+    return ops.reduce(x, by, [0])
+
+
+def pool(s):
+    x = s.tensor(some_float(s), (s.size(SMALL), s.size(MEDIUM), s.size(VECTOR_EDGES)))
+    padded, *window = sliding(s, x, range(3))
+    return epilogue(s, ops.reduce_window(padded, s.pick((ops.SUM, ops.MAX)), *window))
+
+
+def many_workgroups(s):
+    shape = [s.size(SMALL), s.size((16383, 16384, 16385, 40_000))][:: s.pick((1, -1))]
+    return epilogue(s, -operand(s, s.pick((f32, f64, dtypes.i8)), shape))
+
+
+def update(s):
+    dtype, shape = s.pick(data.DTYPES), [s.size(MEDIUM) for _ in range(s.pick((1, 2, 3)))]
+    starts, rest = ([s.pick((0, 1, 5)) for _ in shape] for _ in range(2))
+    whole = s.tensor(dtype, list(map(dims.total, zip(starts, shape, rest, strict=True))))
+    return ops.update(whole, s.tensor(dtype, shape), starts)
+
+
+FAMILIES = {  # how many cases to draw, and the provider that each tier must give them
+    dot: (16, "tiles"),
+    conv: (12, "tiles"),
+    depthwise: (6, "loops"),
+    integer_dot: (4, "loops"),
+    attention: (8, "attention"),
+    row_composite: (10, "rows"),
+    row_reduction: (10, "rows"),
+    column_reduction: (8, "loops"),
+    pool: (4, "loops"),
+    many_workgroups: (6, "loops"),
+    update: (8, "update"),
+}
+
+
+def sketch(family, seed):
+    with Sketch([seed, *family.__name__.encode()]) as s:
+        return s, s.module(family(s))
+
+
+@pytest.mark.parametrize(
+    ("family", "seed"), [(f, seed) for f, (count, _) in FAMILIES.items() for seed in seeds(count)]
+)
+def test_tuned_providers_give_the_generic_bits(family, seed):
+    s, module = sketch(family, seed)
+    used = assert_machines_agree(s, module, machines=TUNED if seed % 3 else MACHINES)
+    if all(0 not in value.shape for value in module.graph.inputs + module.graph.outputs):
+        assert {f"{tier}.{FAMILIES[family][1]}" for tier in TUNED} <= used
+
+
+def test_every_tuned_provider_has_a_family():
+    tuned = {p.name for tier in TIERS if tier.name in TUNED for p in tier.providers}
+    assert tuned == {f"{tier}.{kind}" for tier in TUNED for _, kind in FAMILIES.values()}
+
+
+@pytest.mark.parametrize("machine", TUNED)
+def test_one_kernel_serves_every_remainder_of_its_tile(machine):
+    with Sketch() as s:
+        rows, columns = s.free(), s.free()
+        module = s.module(ops.dot(s.tensor(f32, (rows, 3)), s.tensor(f32, (3, columns))))
+    tuned, baseline = plan(module, machine), plan(module)
+    for count in range(1, 70):
+        inputs = s.call(sizes={rows: count, columns: 70 - count}).inputs
+        assert tuned.run(inputs)[0].tobytes() == baseline.run(inputs)[0].tobytes()
