@@ -114,7 +114,7 @@ class _Rows:
                 computed = operand is not self.input or self.x.node is not None
                 keep = computed and len(set(users[operand])) > 1
                 self.per_row[node.output] = self._reduce(node, keep)
-            elif node.op is ops.broadcast and node.inputs[0].literal is None:
+            elif node.op is ops.broadcast and node.inputs[0].shape == self.x.shape[:-1]:
                 site = self._prepared(self.kernel.site(), 0)
                 self.per_row[node.inputs[0]] = site.read(node.inputs[0], self.row)
 
