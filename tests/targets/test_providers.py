@@ -98,19 +98,19 @@ def attention(s):
     return epilogue(s, ops.attention(*operands, scale=0.125, forgives=s.chance(0.5)))
 
 
-def row(s, dtype):
+def row(s, dtype, make):
     length = s.size((*VECTOR_EDGES[1:], *TILE_EDGES, *SUM_EDGES), symbolic=0.5)
-    x = operand(s, dtype, (*(s.size(SMALL) for _ in range(s.pick((0, 1, 2)))), length))
+    x = make(s, dtype, (*(s.size(SMALL) for _ in range(s.pick((0, 1, 2)))), length))
     return x + operand(s, dtype, x.shape) if s.chance(0.5) else x
 
 
 def row_composite(s):
-    x = row(s, some_float(s))
+    x = row(s, some_float(s), operand)
     return epilogue(s, ops.softmax(x) if s.chance(0.5) else ops.normalize(x, epsilon=1e-5))
 
 
 def row_reduction(s):
-    x = row(s, s.pick(data.in_order(dtypes.NUMBER)) if s.chance(0.6) else f32)
+    x = row(s, s.pick(data.in_order(dtypes.NUMBER)) if s.chance(0.6) else f32, Sketch.tensor)
     return epilogue(s, ops.reduce(x, s.pick((ops.SUM, ops.SUM, ops.MAX, ops.MIN)), [-1]))
 
 

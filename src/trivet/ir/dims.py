@@ -3,6 +3,7 @@
 A `Dim` is an int or a polynomial whose factors are atoms: symbols, and the `// % min max` that
 could not be simplified away. Equal forms are equal objects, so `==` proves equality, and `!=`
 proves nothing. Division rounds down, and a divisor below 1 counts as 1, since divisors are sizes.
+A symbolic divisor cancels as if it were not 0: `n*x // n` is `x`, whatever `n` turns out to be.
 """
 
 from __future__ import annotations
