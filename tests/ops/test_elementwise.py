@@ -10,7 +10,7 @@ from support.programs import MACHINES, plan
 from support.sketch import Sketch
 
 from trivet import ops
-from trivet.ir.dtypes import f32, i64
+from trivet.ir.dtypes import f32, i32, i64
 from trivet.runtime.table import Status
 
 
@@ -25,6 +25,15 @@ def test_ops_follow_their_definitions_at_the_edges(dtype):
     expected = NodeByNode(module).run(call)
     for machine in MACHINES:
         assert_same_bits(plan(module, machine).run(call.inputs), expected, machine)
+
+
+@pytest.mark.parametrize("machine", MACHINES)
+def test_a_narrowed_last_element_is_stored_at_its_own_width(machine):
+    with Sketch() as s:
+        sources = [s.tensor(dtype, (33,)) for dtype in (f32, i32, i64)]
+        module = s.module(*(ops.convert(x, dtype) for x in sources for dtype in data.DTYPES))
+    inputs = s.call().inputs
+    assert_same_bits(plan(module, machine).run(inputs), plan(module).run(inputs))
 
 
 @pytest.mark.parametrize("machine", ["generic", *MACHINES])

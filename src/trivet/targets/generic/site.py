@@ -55,7 +55,7 @@ class GroupKernel:
         """A site for `width` consecutive positions, of which only the first `count` exist."""
         site = Site(self, width)
         if count is not None and width > 1 and not dims.at_most(width, count):
-            site.mask = site.lanes_below(count)
+            site.mask, site.single = site.lanes_below(count), count == 1
         return site
 
     def sweep(self, start: Dim, stop: Dim, width: int, body: Callable[[Site, Dim], None]) -> None:
@@ -92,6 +92,8 @@ class Site:
     def __init__(self, kernel: GroupKernel, width: int) -> None:
         self.kernel, self.k, self.width = kernel, kernel.k, width
         self.mask: Expr | None = None
+        self.single = False
+        """Whether the mask is known to keep only the first position."""
         self.given: dict[Value, Callable[[Index], Expr]] = {}
         """Values that a provider supplies itself."""
         self._lane = Symbol("lane", 0, width - 1)
@@ -111,8 +113,10 @@ class Site:
         if result.dtype.is_narrow:
             element = narrow.narrow(self.k, element, result.dtype)
         offset = self._offset(index, result)
+        if self.single:  # LLVM makes a narrowing store with such a mask a store of the wide value
+            offset = dims.substitute(offset, {self._lane: 0})
         where = self._address(offset) if self._varies(offset) else offset
-        if self.width > 1 and not self._varies(offset):  # the vector's axis has one element
+        if self.width > 1 and not self._varies(offset):  # the vector has one element
             self.k.store(self.kernel.output, where, self.k.elements(element, 0))
         else:
             self.k.store(
