@@ -2,91 +2,95 @@
 
 from __future__ import annotations
 
+import math
+import numbers
 import operator
-import os
-import threading
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from trivet.api.settings import Settings
 from trivet.api.variant import Variant
+from trivet.api.variants import Variants
 from trivet.errors import InputError
-from trivet.runtime import arguments
+from trivet.runtime import arguments, boundary
 from trivet.runtime.executable import TensorSpec
+from trivet.runtime.machine import machine_memory
+from trivet.runtime.objects import Objects
 from trivet.runtime.report import Memory, Plan
-from trivet.runtime.runner import Call
+from trivet.runtime.runner import NO_CONTEXT, Call, Context, now
 
 if TYPE_CHECKING:
     from trivet.api.compiler import Frontend
 
-_MOST_SPECIALIZED = 8
-_MOST_CALLS = 256
-
-_compiling = threading.RLock()
-os.register_at_fork(
-    before=_compiling.acquire, after_in_parent=_compiling.release, after_in_child=_compiling.release
-)
+_FOREVER = 1e9
 
 
 class Model:
     """A compiled model, made by `trivet.load`. Many threads may use one at the same time."""
 
     def __init__(self, frontend: Frontend, settings: Settings) -> None:
-        self._frontend, self._settings = frontend, settings
-        self._compilations = 0
-        self._usual = self._compile(None)
-        self._specialized: tuple[Variant, ...] = ()
-        self._calls: dict[tuple[tuple[int, ...], ...], tuple[Variant, Call]] = {}
-        self._output_names = [spec.name for spec in self._usual.outputs]
+        self._settings, self._variants = settings, Variants(frontend, settings)
+        self._signature = signature = self._variants.signature
+        self._specs = {spec.name: spec for spec in signature.inputs + signature.defaults}
+        self._usual_names = {spec.name for spec in signature.inputs}
+        self._output_names = [spec.name for spec in signature.outputs]
 
     @property
     def inputs(self) -> list[TensorSpec]:
-        return list(self._usual.inputs)
+        return list(self._signature.inputs)
 
     @property
     def outputs(self) -> list[TensorSpec]:
-        return list(self._usual.outputs)
+        return list(self._signature.outputs)
 
     @property
     def fingerprint(self) -> str:
         """A hash of the graph, the weights and the numerics. Equal ones give equal bits."""
-        return self._usual.fingerprint
+        return self._variants.fingerprint
 
     @property
     def compilations(self) -> int:
         """How many times this model has generated code."""
-        return self._compilations
+        return self._variants.compilations
 
     def run(
-        self, feeds: Mapping[str, Any], outputs: Sequence[str] | None = None
-    ) -> dict[str, NDArray[Any]]:
+        self,
+        feeds: Mapping[str, Any],
+        outputs: Sequence[str] | None = None,
+        timeout: float | None = None,
+    ) -> dict[str, Any]:
         """The outputs for these inputs, by name and in the model's order. The caller owns them.
 
-        With `outputs`, only those are returned. Raises `InputError` for a wrong name, dtype, shape
-        or index, and `ResourceError` past the memory limit. The model stays usable after either.
+        With `outputs`, only those are returned. A `timeout`, in seconds, is checked between steps,
+        and starts once any compiling is done. Raises `InputError` for a wrong name, dtype, shape or
+        index, and `ResourceError` past a limit. The model stays usable after either.
         """
-        wanted = self._output_names if outputs is None else self._wanted(outputs)
-        arrays = arguments.gather_inputs(self._usual.inputs, feeds, self._usual.states)
-        variant, call = self._prepare(tuple([array.shape for array in arrays]))
-        results = dict(zip(self._output_names, variant.engine.run(call, arrays), strict=True))
-        return results if outputs is None else {name: results[name] for name in wanted}
+        wanted = None if outputs is None else self._wanted(outputs)
+        inputs, shapes = self._checked(feeds)
+        variant, call = self._variants.prepare(shapes, inputs)
+        context = NO_CONTEXT if timeout is None else _timed(timeout)
+        if variant.texts is None:
+            arrays = variant.engine.run(call, list(inputs.values()), context)
+        else:
+            arrays = self._run_with_objects(variant, call, inputs, context)
+        results = dict(zip(self._output_names, arrays, strict=True))
+        return results if wanted is None else {name: results[name] for name in wanted}
 
     def memory(self, shapes: Mapping[str, Any] | None = None) -> Memory:
         """The bytes that a call needs, given a shape or an array for each input. Runs nothing.
 
         An input whose shape is fixed may be left out.
         """
-        return self._prepare(self._shapes({} if shapes is None else shapes))[1].memory
+        return self._prepare({} if shapes is None else shapes)[1].memory
 
     def explain(self, feeds: Mapping[str, Any] | None = None) -> Plan:
         """The plan. Given inputs or their shapes, it is the one for that call, with its memory."""
         if feeds is None:
-            return self._usual.plan
-        variant, call = self._prepare(self._shapes(feeds))
+            return self._variants.plan
+        variant, call = self._prepare(feeds)
         return replace(variant.plan, memory=call.memory)
 
     def __repr__(self) -> str:
@@ -100,53 +104,72 @@ class Model:
                 raise arguments.unknown_name("output", name, names, names)
         return [name for name in names if name in asked]
 
-    def _shapes(self, given: Mapping[str, Any]) -> tuple[tuple[int, ...], ...]:
-        specs = self._usual.inputs
+    def _given(self, feeds: Mapping[str, Any]) -> Sequence[TensorSpec]:
+        """The inputs that a call has, in the model's order."""
+        specs: Sequence[TensorSpec] = self._signature.inputs
+        if type(feeds) is not dict or feeds.keys() != self._usual_names:
+            arguments.check_names(list(self._specs.values()), feeds)
+            specs = [spec for spec in self._specs.values() if spec.name in feeds]
+        return [spec for spec in specs if not spec.optional or feeds[spec.name] is not None]
+
+    def _checked(self, feeds: Mapping[str, Any]) -> tuple[dict[str, Any], arguments.Shapes]:
+        specs, inputs, shapes = self._given(feeds), {}, {}
+        if self._signature.states:
+            arguments.check_states(specs, feeds, self._signature.states)
+        for spec in specs:
+            inputs[spec.name], shapes[spec.name] = boundary.stand_in(spec, feeds[spec.name])
+        return inputs, shapes
+
+    def _prepare(self, given: Mapping[str, Any]) -> tuple[Variant, Call]:
+        """For a call of which some inputs may be given by their shapes alone."""
         if isinstance(given, Mapping):
-            fixed = (spec for spec in specs if all(isinstance(n, int) for n in spec.shape))
-            given = {**{spec.name: spec.shape for spec in fixed}, **given}
-        arguments.check_names(specs, given)
-        return tuple(_shape_of(spec, given[spec.name]) for spec in specs)
+            fixed = (
+                spec
+                for spec in self._signature.inputs
+                if spec.shape is not None and all(isinstance(size, int) for size in spec.shape)
+            )
+            given = {
+                **{s.name: s.shape for s in fixed if s.kind == "tensor" and not s.optional},
+                **given,
+            }
+        arrays, shapes = {}, {}
+        for spec in self._given(given):
+            item = given[spec.name]
+            if spec.kind != "tensor":
+                shapes[spec.name] = boundary.stand_in(spec, item)[1]
+                continue
+            shapes[spec.name] = _shape_of(spec, item)
+            if isinstance(item, np.ndarray | np.generic) and item.dtype == spec.dtype:
+                arrays[spec.name] = np.asarray(item)
+        return self._variants.prepare(shapes, arrays)
 
-    def _prepare(self, key: tuple[tuple[int, ...], ...]) -> tuple[Variant, Call]:
-        if (known := self._calls.get(key)) is not None:
-            return known
-        shapes = {spec.name: shape for spec, shape in zip(self._usual.inputs, key, strict=True)}
-        arguments.check_shapes(self._usual.inputs, shapes)
-        found = self._find(shapes) or self._specialize(shapes)
-        if len(self._calls) >= _MOST_CALLS:
-            self._calls = {}
-        self._calls[key] = found
-        return found
+    def _run_with_objects(
+        self, variant: Variant, call: Call, inputs: Mapping[str, Any], context: Context
+    ) -> list[Any]:
+        room = (self._settings.memory_limit or machine_memory()) - call.memory.total
+        objects = Objects(variant.texts or {}, room)
+        arrays = [
+            boundary.encode(self._specs[name], item, call.shapes[name], objects)
+            for name, item in inputs.items()
+        ]
+        results = variant.engine.run(call, arrays, replace(context, objects=objects))
+        pairs = zip(variant.signature.outputs, results, strict=True)
+        return [boundary.decode(spec, result, objects) for spec, result in pairs]
 
-    def _find(self, shapes: arguments.Shapes) -> tuple[Variant, Call] | None:
-        for variant in (self._usual, *self._specialized):
-            if (call := variant.engine.prepare(shapes)) is not None:
-                return variant, call
-        return None
 
-    def _specialize(self, shapes: arguments.Shapes) -> tuple[Variant, Call]:
-        with _compiling:
-            if (found := self._find(shapes)) is None:
-                kept = self._specialized[: _MOST_SPECIALIZED - 1]
-                self._specialized, self._calls = (self._compile(shapes), *kept), {}
-                found = self._find(shapes)
-        assert found is not None
-        return found
-
-    def _compile(self, shapes: arguments.Shapes | None) -> Variant:
-        with _compiling:
-            from trivet.api.compiler import compile_variant
-
-            variant = compile_variant(self._frontend, self._settings, shapes)
-            self._compilations += variant.plan.target != "reference"
-        return variant
+def _timed(timeout: Any) -> Context:
+    if not isinstance(timeout, numbers.Real) or math.isnan(timeout) or timeout <= 0:
+        raise InputError(
+            f"timeout is {timeout!r}, but must be a positive number of seconds.\n"
+            f"Fix: give such a number, or None for no limit."
+        )
+    return Context(None, float(timeout), now() + int(min(float(timeout), _FOREVER) * 1e9))
 
 
 def _shape_of(spec: TensorSpec, given: Any) -> tuple[int, ...]:
     """A tuple is a shape, as is a flat list that the input could not be. Anything else has one."""
     try:
-        flat_list = isinstance(given, list) and np.ndim(given) == 1 and len(spec.shape) != 1
+        flat_list = isinstance(given, list) and np.ndim(given) == 1 and len(spec.shape or ()) != 1
         listed = isinstance(given, tuple) or flat_list
         shape = tuple(map(operator.index, given if listed else np.shape(given)))
     except (TypeError, ValueError):

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from trivet.errors import ResourceError
-from trivet.runtime.pool import available_threads
+from trivet.runtime.machine import available_threads
 from trivet.runtime.table import MOST_THREADS
 
 TARGETS = ("cpu", "reference")

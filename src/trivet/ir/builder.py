@@ -3,31 +3,36 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from contextvars import ContextVar
+from contextvars import ContextVar, Token
 from dataclasses import replace
-from typing import Any, Self
+from typing import Any, Self, TypeVar, cast
 
+from trivet.errors import ResourceError, UnsupportedError
 from trivet.ir import constants, dims
 from trivet.ir.dims import Dim
+from trivet.ir.dtypes import Array
 from trivet.ir.graph import (
     Contract,
     Graph,
     Guard,
     InvalidNode,
+    NeedsCall,
     Node,
     Role,
     TensorType,
     Value,
     map_dims,
 )
-from trivet.ir.sizes import Sizes
+from trivet.ir.sizes import MOST_PINNED, Sizes
 
 _current: ContextVar[Builder] = ContextVar("builder")
 _SHARED_BYTES = 256
 """Equal constants up to this size become one value, so that nodes on them can merge."""
 _MOST_ELEMENTS = 2**58
+MOST_AXES = 32
+_T = TypeVar("_T")
 
 
 class Require(Contract):
@@ -64,18 +69,20 @@ class Builder:
         self.origins: tuple[str, ...] = parent.origins if parent else ()
         self.captured: dict[Value, Value] = {}
         """The enclosing graph's values that were used here, and the inputs that stand for them."""
+        self._tokens: list[Token[Builder]] = []
         self._inputs: list[Value] = []
         self._nodes: list[Node] = []
         self._own: set[Value] = set()
         self._seen: dict[Hashable, Node] = {}
         self._constants: dict[Hashable, Value] = {}
+        self._remembered: dict[Hashable, object] = {}
 
     def __enter__(self) -> Self:
-        self._token = _current.set(self)
+        self._tokens.append(_current.set(self))
         return self
 
     def __exit__(self, *exception: object) -> None:
-        _current.reset(self._token)
+        _current.reset(self._tokens.pop())
 
     def nested(self) -> Builder:
         """A builder for a graph inside this one, which may use this one's values."""
@@ -112,6 +119,11 @@ class Builder:
             inferred = self._resolved(inferred)
             if math.prod(n or 1 for n in inferred.shape if isinstance(n, int)) > _MOST_ELEMENTS:
                 raise InvalidNode(f"its result is {inferred}, which no array can be")
+            if inferred.rank > MOST_AXES:
+                raise ResourceError(
+                    f"a tensor has {inferred.rank} axes, and trivet's limit is {MOST_AXES}.\n"
+                    f"Fix: merge some axes."
+                )
             folded = constants.fold(op, inputs, attributes, inferred)
             if folded is not None:
                 return (self._constant(folded),)
@@ -179,6 +191,47 @@ class Builder:
             self.sizes.record(Guard(size, "==", 1, invalid=0))
             return True
         return size == 1
+
+    def need_call(self, subject: str, size: Dim) -> None:
+        """Insists that `size` has a value in the call that this graph is being built for."""
+        assert self.sizes is not None
+        if not self.sizes.known_before_run(size):
+            raise UnsupportedError(f"{subject} that depends on a size found in the data")
+        if self.sizes.shapes is None and not isinstance(size, int):
+            raise NeedsCall(f"{subject} depends on the size of a free axis")
+
+    def pin(self, size: Dim, subject: str) -> int:
+        """A size as a plain number, behind a guard."""
+        if isinstance(size := self.resolve(size), int):
+            return size
+        self.need_call(subject, size)
+        assert self.sizes is not None
+        actual = self.sizes.actual(size) or 0
+        self.sizes.record(Guard(size, "==", actual, invalid=0))
+        return actual
+
+    def pin_input(self, value: Value, subject: str) -> Array:
+        assert self.sizes is not None
+        if value not in self.sizes.input_names:
+            raise UnsupportedError(f"{subject} that changes in a loop")
+        if not dims.bounds(value.type.count)[0] <= MOST_PINNED:
+            name = self.sizes.input_names[value]
+            raise UnsupportedError(f"{subject} that depends on the data in input {name!r}")
+        return self.sizes.pin(self.sizes.input_names[value], subject)
+
+    def sources(self, value: Value) -> tuple[Value, ...]:
+        """The enclosing graph's value that an input of a nested graph stands for, if any."""
+        outer = tuple(outer for outer, inner in self.captured.items() if inner is value)
+        return outer or (self._parent.sources(value) if self._parent else ())
+
+    def remembered(self, key: Hashable, make: Callable[[], _T]) -> _T:
+        """What `make` gave for this key, here or in an enclosing graph. Otherwise it is called."""
+        builder: Builder | None = self
+        while builder is not None and key not in builder._remembered:
+            builder = builder._parent
+        if builder is None:
+            builder, self._remembered[key] = self, make()
+        return cast(_T, builder._remembered[key])
 
     def _expects(self, guard: Guard) -> bool:
         assert self.sizes is not None

@@ -15,6 +15,8 @@ from trivet.ir.graph import Contract, TensorType, Value, map_dims
 _GROWTH = 4096
 """How many more elements a folded constant may have than its operands."""
 _MOST_DIMS = 64
+LARGEST_CONSTANT = 1 << 28
+"""The bytes past which folding makes no constant that has more elements than an operand."""
 
 
 def constant(elements: Any, dtype: DType | None = None) -> Value:
@@ -58,6 +60,8 @@ def fold(
         folded = op.evaluate_dims(*(array.astype(object) for array in arrays), **attributes)
         return None if folded is None else of_dims(folded, result.dtype)
     if count > sum(held for _, held in known) + _GROWTH:
+        return None
+    if count * result.dtype.size > LARGEST_CONSTANT and all(count > held for _, held in known):
         return None
     with np.errstate(all="ignore"):
         return constant(op.evaluate(*arrays, **attributes), result.dtype)

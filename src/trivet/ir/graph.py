@@ -12,6 +12,7 @@ from trivet.ir import dims
 from trivet.ir.dims import Dim, Polynomial, Symbol
 from trivet.ir.dtypes import Array, DType
 from trivet.ir.indices import Shape
+from trivet.runtime.executable import Signature
 
 
 class InvalidNode(ModelError):
@@ -24,6 +25,13 @@ class Misfit(ModelError):
     def __init__(self, message: str, details: str = "") -> None:
         super().__init__(message)
         self.details = details
+
+
+class NeedsCall(Exception):
+    """The graph's structure depends on the inputs, so it can be built only for a call."""
+
+    signature: Signature | None = None
+    digest = ""
 
 
 @dataclass(frozen=True)
@@ -185,6 +193,11 @@ class Node:
         return only
 
     @property
+    def origin(self) -> str:
+        """The name to give it in a message."""
+        return self.origins[0] if self.origins else self.op.name
+
+    @property
     def graphs(self) -> list[Graph]:
         return [value for value in self.attributes.values() if isinstance(value, Graph)]
 
@@ -260,6 +273,14 @@ class Module:
     guards: tuple[Guard, ...] = ()
     states: Mapping[int, int] = field(default_factory=dict)
     """Outputs that take the place of an input, in the caller's own buffer: output to input."""
+    pinned: Mapping[str, Array] = field(default_factory=dict)
+    """Inputs that decided the structure, and the elements that they must have."""
+    texts: Mapping[str, int] = field(default_factory=dict)
+    """The number that stands for each string in the graph, counting from 0."""
+    declared: Signature | None = None
+    """What the model says of itself, where it has more to say than the graph does."""
+    digest: str = ""
+    """A hash of its source, which covers what only other variants would show."""
 
     @property
     def symbols(self) -> frozenset[Symbol]:

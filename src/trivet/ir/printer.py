@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import itertools
 from collections.abc import Callable, Iterator
 
@@ -34,6 +35,13 @@ def format_constant(value: Value) -> str:
     return f"{value.type if value.rank else value.dtype}({value.literal.tolist()})"
 
 
+def _attribute(value: object) -> str:
+    """Like `repr`, with nothing in it that differs from one process to the next."""
+    if isinstance(value, tuple):
+        return f"({', '.join(map(_attribute, value))}{',' * (len(value) == 1)})"
+    return value.__qualname__ if inspect.isfunction(value) else repr(value)
+
+
 class _Printer:
     def __init__(self, origins: bool, constant: Callable[[Value], str]) -> None:
         self._origins, self._constant = origins, constant
@@ -44,7 +52,10 @@ class _Printer:
         yield f"{title}({self._define(graph.inputs)}):"
         for node in graph.nodes:
             plain = {k: v for k, v in node.attributes.items() if not isinstance(v, Graph)}
-            arguments = [*map(self._use, node.inputs), *(f"{k}={v!r}" for k, v in plain.items())]
+            arguments = [
+                *map(self._use, node.inputs),
+                *(f"{k}={_attribute(v)}" for k, v in plain.items()),
+            ]
             results = f"{self._define(node.outputs)} = " if node.outputs else ""
             note = f"  # {', '.join(map(repr, node.origins))}" if node.origins else ""
             yield f"  {results}{node.op}({', '.join(arguments)}){note if self._origins else ''}"

@@ -6,28 +6,38 @@ call that fails one gets a graph of its own, built with its `actual` sizes to de
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Mapping
 from dataclasses import replace
 
+from trivet.errors import UnsupportedError
 from trivet.ir import constants, dims
 from trivet.ir.dims import Dim, Symbol
-from trivet.ir.graph import Guard, Node, TensorType, Value, map_dims
+from trivet.ir.dtypes import Array
+from trivet.ir.graph import Guard, NeedsCall, Node, TensorType, Value, map_dims
 
 LARGEST = 2**48
 """No size is above this, so that arithmetic on sizes can tell sizes from sentinels."""
+MOST_PINNED = 64
+"""An input with more elements than this is data, and is never compiled in."""
 
 
 class Sizes:
-    def __init__(self, actual: Mapping[str, tuple[int, ...]] | None = None) -> None:
-        self._shapes = actual
+    def __init__(
+        self,
+        actual: Mapping[str, tuple[int, ...]] | None = None,
+        arrays: Mapping[str, Array] | None = None,
+    ) -> None:
+        self.shapes, self._arrays = actual, arrays or {}
+        self.input_names: dict[Value, str] = {}
+        self.pinned: dict[str, Array] = {}
         self._actual: dict[Symbol, int] = {}
         self._free: dict[Symbol, int] = {}
         self._solved: dict[Symbol, Dim] = {}
         self._guards: dict[Guard, None] = {}
         self._values: list[Value] = []
         self._nodes: list[Node] = []
-        self._numbers = itertools.count()
+        self.found: dict[Symbol, int] = {}
+        """The symbols that get their values at run time, numbered in the order they were made."""
 
     @property
     def guards(self) -> tuple[Guard, ...]:
@@ -35,25 +45,35 @@ class Sizes:
 
     def free_axis(self, input_name: str, axis: int) -> Dim:
         """A symbol for an input's axis. Usual code takes it to be at least 1."""
-        if self._shapes is not None and self._shapes[input_name][axis] == 0:
+        if self.shapes is not None and self.shapes[input_name][axis] == 0:
             return 0
         symbol = Symbol(f"s{len(self._free)}", 1, LARGEST)
         self._free[symbol] = len(self._free)
-        if self._shapes is not None:
-            self._actual[symbol] = self._shapes[input_name][axis]
+        if self.shapes is not None:
+            self._actual[symbol] = self.shapes[input_name][axis]
         return symbol
 
     def found_at_run_time(self, low: int | None = 0, high: Dim | None = LARGEST) -> Symbol:
-        return Symbol(f"n{next(self._numbers)}", low, high)
+        symbol = Symbol(f"n{len(self.found)}", low, high)
+        self.found[symbol] = len(self.found)
+        return symbol
 
     def known_before_run(self, *sizes: Dim) -> bool:
         return all(symbol in self._free for symbol in dims.symbols(*sizes))
 
     def actual(self, size: Dim) -> int | None:
         """The value of a size in the call that this graph is being built for, if there is one."""
-        if self._shapes is None or not self.known_before_run(size):
+        if self.shapes is None or not self.known_before_run(size):
             return None
         return dims.evaluate(size, self._actual)
+
+    def pin(self, name: str, subject: str) -> Array:
+        """An input's elements in this call. The graph is then only for calls that have the same."""
+        if name not in self._arrays:
+            raise NeedsCall(f"{subject} depends on the values of input {name!r}")
+        if self._arrays[name].size > MOST_PINNED:
+            raise UnsupportedError(f"{subject} that depends on the data in input {name!r}")
+        return self.pinned.setdefault(name, self._arrays[name].copy())
 
     def resolve(self, size: Dim) -> Dim:
         return dims.substitute(size, self._solved) if self._solved else size

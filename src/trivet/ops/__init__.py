@@ -47,6 +47,7 @@ from trivet.ops.elementwise import (
     subtract,
     tanh,
 )
+from trivet.ops.host import host
 from trivet.ops.indexing import gather, take, true_positions, update
 from trivet.ops.reductions import MAX, MIN, PRODUCT, SUM, mean, reduce, reduce_window
 from trivet.ops.views import (
@@ -106,6 +107,7 @@ __all__ = [
     "full",
     "gather",
     "gelu",
+    "host",
     "iota",
     "is_nan",
     "less",

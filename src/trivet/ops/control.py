@@ -6,10 +6,11 @@ A node defines the symbols in its `binds` attribute, for the nodes that follow i
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from contextvars import ContextVar
 from typing import Any
 
 from trivet.ir import dims, dtypes
-from trivet.ir.builder import current
+from trivet.ir.builder import Builder, current
 from trivet.ir.dims import Dim, Symbol
 from trivet.ir.graph import Contract, Graph, Guard, InvalidNode, Role, TensorType, Value
 from trivet.ir.indices import Shape
@@ -27,11 +28,12 @@ class Bind(Contract):
     role = Role.CONTROL
     has_effect = True
 
-    def __call__(self, x: Value, low: int = 0, high: Dim = LARGEST) -> Dim:
+    def __call__(self, x: Value, low: int = 0, high: Dim = LARGEST, always: bool = False) -> Dim:
+        """A constant's own element is used as it is, unless a symbol is `always` wanted."""
         check_dtype(self, dtypes.INTEGER, x.type)
         x = convert(reshape(x, ()), dtypes.i64)
         size: Dim
-        if x.literal is not None:
+        if x.literal is not None and not always:
             size = x.literal.item()
         else:
             size = _new_symbol(low, high)
@@ -110,25 +112,43 @@ class While(Contract):
     def __call__(
         self, flag: Value, body: Callable[..., Sequence[Value]], *state: Value
     ) -> tuple[Value, ...]:
-        changes = [[False] * value.rank for value in state]
+        """Beyond the given state, `body` may give the next value of each that it `carries`."""
+        changes: list[list[bool]] = []
         while True:  # each round that does not end finds another axis that changes
-            binds: list[Symbol] = []
-            with current().nested() as inner:
-                before = [
-                    inner.input(TensorType(value.dtype, _loosened(value.shape, change, binds)))
-                    for value, change in zip(state, changes, strict=True)
-                ]
-                again, *after = body(*before)
+            outer = current()
+            with outer.nested() as inner:
+                loop = _Loop(outer, inner, changes)
+                token = _loop.set(loop)
+                try:
+                    again, *after = body(*map(loop.carry, state))
+                finally:
+                    _loop.reset(token)
                 graph = inner.finish([reshape(again, ()), *after])
-            _check_alike(before, after, "the state before and after the loop's body")
+            _check_alike(loop.before, after, "the state before and after the loop's body")
             found = [
                 [known or x != y for known, x, y in zip(change, a.shape, b.shape, strict=True)]
-                for change, a, b in zip(changes, before, after, strict=True)
+                for change, a, b in zip(changes, loop.before, after, strict=True)
             ]
             if found == changes:
-                operands = (reshape(flag, ()), *state, *inner.captured)
-                return current().add(self, operands, {"body": graph, "binds": tuple(binds)})
+                operands = (reshape(flag, ()), *loop.first, *inner.captured)
+                return outer.add(self, operands, {"body": graph, "binds": tuple(loop.binds)})
             changes = found
+
+    def symbols_outside(self) -> Callable[[Symbol], bool]:
+        """Tells whether a symbol has its value before the loop whose body is being built."""
+        sizes, first = current().sizes, _loop.get().first_symbol
+        assert sizes is not None
+        return lambda symbol: sizes.found.get(symbol, -1) < first
+
+    def carries(self, first: Callable[[], Value], grows: bool = False) -> Value:
+        """Adds a state to the loop whose body is being built. `first` is called outside of it.
+
+        With `grows`, its first axis is known to change, which saves building the body again.
+        """
+        loop = _loop.get()
+        with loop.outer:
+            value = first()
+        return loop.carry(value, grows)
 
     def infer(
         self, flag: TensorType, *inputs: TensorType, body: Graph, binds: tuple[Symbol, ...]
@@ -138,6 +158,26 @@ class While(Contract):
         return tuple(value.type for value in body.inputs[: len(body.outputs) - 1])
 
 
+class _Loop:
+    """The state of a loop whose body is being built."""
+
+    def __init__(self, outer: Builder, inner: Builder, changes: list[list[bool]]) -> None:
+        self.outer, self._inner, self._changes = outer, inner, changes
+        self.first: list[Value] = []
+        self.before: list[Value] = []
+        self.binds: list[Symbol] = []
+        self.first_symbol = len(outer.sizes.found) if outer.sizes else 0
+
+    def carry(self, first: Value, grows: bool = False) -> Value:
+        if len(self._changes) == len(self.first):
+            self._changes.append([grows and axis == 0 for axis in range(first.rank)])
+        shape = _loosened(first.shape, self._changes[len(self.first)], self.binds)
+        self.first.append(first)
+        self.before.append(self._inner.input(TensorType(first.dtype, shape)))
+        return self.before[-1]
+
+
+_loop: ContextVar[_Loop] = ContextVar("loop")
 bind = Bind("bind")
 cond = Cond("cond")
 while_loop = While("while")

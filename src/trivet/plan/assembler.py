@@ -15,14 +15,15 @@ from trivet.ir.dtypes import Array
 from trivet.ir.graph import Guard, Module
 from trivet.kir.nodes import THREADS
 from trivet.plan import steps
-from trivet.plan.arena import ALIGNMENT, Arena
+from trivet.plan.arena import Arena
 from trivet.plan.schedule import Schedule
 from trivet.plan.steps import Home, Storage
-from trivet.runtime import native
+from trivet.plan.weights import pack
 from trivet.runtime.executable import (
     Condition,
     Executable,
     GuardSite,
+    HostSite,
     Image,
     IndexSite,
     Port,
@@ -40,9 +41,15 @@ _OPCODES = {
 
 
 def assemble(
-    module: Module, schedule: Schedule, arena: Arena, kernels: Image, driver: Image
+    module: Module,
+    schedule: Schedule,
+    arena: Arena,
+    kernels: Image,
+    driver: Image,
+    shared: Sequence[Array] = (),
 ) -> Executable:
-    return _Assembler(module, schedule, arena, kernels).finish(driver)
+    """Packed weights that equal one of `shared` are not held again."""
+    return _Assembler(module, schedule, arena, kernels).finish(driver, shared)
 
 
 def condition(module: Module, guard: Guard) -> Condition:
@@ -68,14 +75,14 @@ class _Assembler:
         self._sizing: list[int] = []
         self._body: list[int] = []
         self._jumps: list[int] = []
-        self._sites: list[GuardSite | IndexSite] = []
+        self._sites: list[GuardSite | IndexSite | HostSite] = []
         self._early: dict[Dim, int] = {0: Register.ZERO, THREADS: Register.THREADS}
         """Registers that are set before any step, since they follow from the inputs' shapes."""
         self._found: dict[Symbol, int] = {}
         self._late: ChainMap[Dim, int] = ChainMap()
         self._addresses: dict[Storage, int] = {}
 
-    def finish(self, driver: Image) -> Executable:
+    def finish(self, driver: Image, shared: Sequence[Array]) -> Executable:
         module, schedule, arena = self._module, self._schedule, self._arena
         inputs = [
             self._input(parameter.type.shape, storage)
@@ -105,7 +112,9 @@ class _Assembler:
             results=tuple(results),
             output_dtypes=tuple(value.dtype.numpy for value in module.graph.outputs),
             segments=tuple(segments),
-            constants=_pack({r: s for s, r in self._addresses.items() if s.home is Home.CONSTANT}),
+            constants=pack(
+                {r: s for s, r in self._addresses.items() if s.home is Home.CONSTANT}, shared
+            ),
             sites=tuple(self._sites),
             kernels=self._kernels,
             driver=driver,
@@ -184,7 +193,7 @@ class _Assembler:
 
     # Steps
 
-    def _site(self, site: GuardSite | IndexSite) -> int:
+    def _site(self, site: GuardSite | IndexSite | HostSite) -> int:
         self._sites.append(site)
         return len(self._sites) - 1
 
@@ -203,6 +212,8 @@ class _Assembler:
                     self._launch(step)
                 case steps.Reserve(storage, size) if self._arena.places[storage].slot is None:
                     body += [Opcode.RESERVE, self._address(storage), self._size(size)]
+                case steps.HostCall():
+                    self._host(step)
                 case steps.Check(guard):
                     self._check(guard, body)
                 case steps.ReadSize(symbol, storage):
@@ -234,6 +245,18 @@ class _Assembler:
         self._sites += sites
         self._body += [Opcode.LAUNCH, *header, len(arguments), *arguments]
 
+    def _host(self, step: steps.HostCall) -> None:
+        node = step.node
+        operands, results = (
+            tuple(
+                (Port(self._address(storage), tuple(map(self._size, x.shape))), x.dtype.numpy)
+                for x, storage in zip(values, storages, strict=True)
+            )
+            for values, storages in ((node.inputs, step.operands), (node.outputs, step.results))
+        )
+        site = HostSite(node["function"], dict(node["options"]), node.origin, operands, results)
+        self._body += [Opcode.HOST, self._site(site)]
+
     def _set_sizes(self, values: Mapping[Symbol, Dim]) -> None:
         zero = Register.ZERO
         copies = [
@@ -255,15 +278,3 @@ class _Assembler:
         yield
         self._late = self._late.parents
         self._body[jump] = len(self._body)
-
-
-def _pack(constants: Mapping[int, Storage]) -> dict[int, Array]:
-    """Lays all constants out in one block, in the order that steps first use them."""
-    sizes = [int(dims.bounds(dims.round_up(s.size, ALIGNMENT))[0]) for s in constants.values()]
-    block, packed = native.allocate(sum(sizes)), {}
-    for (register, storage), size in zip(constants.items(), sizes, strict=True):
-        assert storage.contents is not None
-        contents = storage.contents()
-        packed[register], block = block[: contents.nbytes], block[size:]
-        packed[register].view(contents.dtype).reshape(contents.shape)[...] = contents
-    return packed

@@ -10,18 +10,26 @@ from trivet.ir.printer import format_constant, format_graph
 from trivet.kir.summation import NUMERICS_VERSION
 
 
-def fingerprint(module: Module, numerics: object = NUMERICS_VERSION) -> str:
-    """Hashes the numerics version, the graph and the weights. Node names do not count."""
+def fingerprint(source: str, module: Module | None, target: str) -> str:
+    """Hashes the numerics version, a digest of the source, and the graph if there is one yet."""
+    numerics = "NumPy" if target == "reference" else NUMERICS_VERSION
+    return blake3(f"{numerics}\n{source}\n{module and _described(module)}".encode()).hexdigest()
+
+
+def _described(module: Module) -> str:
+    """Node names do not count. Weights need not be hashed again if the source's digest has them."""
     digests: dict[Value, str] = {}
 
     def constant(value: Value) -> str:
+        if module.digest:
+            return format_constant(value)
         if value not in digests:
             digests[value] = f"{value.type}:{_digest(value)}"
         return digests[value]
 
     names = [parameter.name for parameter in module.parameters], module.output_names
     text = format_graph(module.graph, origins=False, constant=constant)
-    return blake3(f"{numerics}\n{names}\n{module.states}\n{text}".encode()).hexdigest()
+    return f"{names}\n{module.states}\n{[*map(str, module.guards)]}\n{[*module.texts]}\n{text}"
 
 
 def _digest(value: Value) -> str:

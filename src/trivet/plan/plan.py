@@ -83,6 +83,11 @@ def _describe_steps(sequence: Sequence[steps.Step], within: tuple[str, ...]) -> 
                 kernel=step.lowering.kernel.name,
                 within=within,
             )
+        elif isinstance(step, steps.HostCall):
+            node, result = step.node, ", ".join(str(y.type) for y in step.node.outputs)
+            function = dict(node["options"]).get("inner", node["function"])
+            name = f"{function.__module__.rpartition('.')[2]}.{function.__name__}"
+            yield PlanStep(node.origins, (name,), result, "host", native=False, within=within)
         labels = ("then", "else") if isinstance(step, steps.Branch) else ("while",)
         for label, inner in zip(labels, steps.nested(step), strict=False):
             yield from _describe_steps(inner, (*within, label))

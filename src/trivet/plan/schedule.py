@@ -105,6 +105,7 @@ class _Scheduler:
         handlers: dict[object, Callable[[Node], None]] = {
             require: self._require,
             ops.bind: self._bind,
+            ops.host: self._host,
             ops.cond: self._cond,
             ops.while_loop: self._while,
         }
@@ -231,7 +232,7 @@ class _Scheduler:
             stride = dims.round_up(stride, LOCAL_ALIGNMENT)
         scratch = self._scratch(THREADS * stride) if lowering.kernel.locals else None
         checks = tuple(
-            steps.IndexUse(_origin(node), self._shared.sources.of(node), check.extent)
+            steps.IndexUse(node.origin, self._shared.sources.of(node), check.extent)
             for check in lowering.checks
             for node in [group.graph.nodes[check.node]]
         )
@@ -243,12 +244,18 @@ class _Scheduler:
     # Control
 
     def _require(self, node: Node) -> None:
-        self._steps.append(steps.Check(Guard(**node.attributes, origin=_origin(node))))
+        self._steps.append(steps.Check(Guard(**node.attributes, origin=node.origin)))
 
     def _bind(self, node: Node) -> None:
         (symbol,), storage = node["binds"], self._storage(node.inputs[0])
         self._steps.append(steps.ReadSize(symbol, storage))
-        self._steps += map(steps.Check, ops.bind.guards(symbol, _origin(node)))
+        self._steps += map(steps.Check, ops.bind.guards(symbol, node.origin))
+
+    def _host(self, node: Node) -> None:
+        operands = tuple(map(self._storage, node.inputs))
+        self._steps.append(
+            steps.HostCall(node, operands, tuple(map(self._place_for, node.outputs)))
+        )
 
     def _cond(self, node: Node) -> None:
         flag, operands = self._storage(node.inputs[0]), deque(map(self._operand, node.inputs[1:]))
@@ -288,7 +295,3 @@ class _Scheduler:
         self._steps.append(steps.Repeat(flag, [*made, *swaps, steps.SetSizes(after)]))
         for value, storage in zip(node.outputs, state, strict=True):
             self._put(value, storage)
-
-
-def _origin(node: Node) -> str:
-    return node.origins[0] if node.origins else node.op.name

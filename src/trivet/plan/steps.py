@@ -9,7 +9,7 @@ from typing import TypeAlias
 
 from trivet.ir.dims import Dim, Symbol
 from trivet.ir.dtypes import Array
-from trivet.ir.graph import Guard
+from trivet.ir.graph import Guard, Node
 from trivet.passes.groups import Group
 from trivet.plan.providers import Lowering
 from trivet.plan.selection import Choice
@@ -58,6 +58,13 @@ class Launch:
 
 
 @dataclass(frozen=True)
+class HostCall:
+    node: Node
+    operands: tuple[Storage, ...]
+    results: tuple[Storage, ...]
+
+
+@dataclass(frozen=True)
 class Reserve:
     """Where scratch comes into use. If its size depends on data, this allocates it."""
 
@@ -102,7 +109,7 @@ class Repeat:
     body: Sequence[Step]
 
 
-Step: TypeAlias = Launch | Reserve | Check | ReadSize | SetSizes | Swap | Branch | Repeat
+Step: TypeAlias = Launch | HostCall | Reserve | Check | ReadSize | SetSizes | Swap | Branch | Repeat
 
 
 def nested(step: Step) -> tuple[Sequence[Step], ...]:
@@ -123,6 +130,8 @@ def touched(step: Step) -> tuple[Storage, ...]:
     match step:
         case Launch():
             return step.buffers if step.scratch is None else (*step.buffers, step.scratch)
+        case HostCall():
+            return step.operands + step.results
         case Reserve() | ReadSize():
             return (step.storage,)
         case Swap():

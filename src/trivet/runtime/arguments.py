@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import difflib
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence, Set
 from typing import Any
 
 import numpy as np
@@ -13,33 +13,25 @@ from trivet.errors import InputError, ResourceError
 from trivet.runtime.executable import Condition, Source, TensorSpec
 
 Shapes = Mapping[str, tuple[int, ...]]
+_MOST_LISTED = 100
 
 
-def gather_inputs(
-    specs: Sequence[TensorSpec], feeds: Mapping[str, Any], states: frozenset[str] = frozenset()
-) -> list[NDArray[Any]]:
-    """The inputs in the model's order, each contiguous, aligned and of its declared dtype."""
-    check_names(specs, feeds)
-    arrays = []
-    for spec in specs:
+def check_states(specs: Sequence[TensorSpec], feeds: Mapping[str, Any], states: Set[str]) -> None:
+    """Inputs that are updated in place must be fit for that as they are."""
+    for spec in (spec for spec in specs if spec.name in states):
         array = feeds[spec.name]
         if type(array) is not np.ndarray or array.dtype != spec.dtype or not array.flags.carray:
-            if spec.name in states:
+            raise InputError(
+                f"input {spec.name!r} is a state that is updated in place, so it must be a "
+                f"writable, contiguous and aligned array of {spec.dtype}.\n"
+                f"Fix: pass np.array(x, '{spec.dtype}', order='C'), and keep that array."
+            )
+        for name, other in feeds.items():
+            if name != spec.name and np.may_share_memory(array, other):
                 raise InputError(
-                    f"input {spec.name!r} is a state that is updated in place, so it must be a "
-                    f"writable, contiguous and aligned array of {spec.dtype}.\n"
-                    f"Fix: pass np.array(x, '{spec.dtype}', order='C'), and keep that array."
+                    f"input {spec.name!r} is updated in place, but shares memory with "
+                    f"{name!r}.\nFix: pass a copy for one of them."
                 )
-            array = _converted(spec, array)
-        arrays.append(array)
-    for state in (i for i, spec in enumerate(specs) if spec.name in states):
-        for other, array in enumerate(arrays):
-            if other != state and np.may_share_memory(array, arrays[state]):
-                raise InputError(
-                    f"input {specs[state].name!r} is updated in place, but shares memory with "
-                    f"{specs[other].name!r}.\nFix: pass a copy for one of them."
-                )
-    return arrays
 
 
 def check_names(specs: Sequence[TensorSpec], given: Mapping[str, Any]) -> None:
@@ -47,12 +39,12 @@ def check_names(specs: Sequence[TensorSpec], given: Mapping[str, Any]) -> None:
     if not isinstance(given, Mapping):
         raise InputError(
             f"inputs are given by name, not as a {type(given).__name__}.\n"
-            f"Fix: pass a dict with the keys {_listed(names)}."
+            f"Fix: pass a dict with the keys {_listed(names[:_MOST_LISTED])}."
         )
-    missing = [spec for spec in specs if spec.name not in given]
-    if len(given) + len(missing) > len(specs):
-        unknown = next(name for name in given if name not in names)
-        raise unknown_name("input", unknown, names, [spec.name for spec in missing])
+    missing = [spec for spec in specs if spec.name not in given and not spec.optional]
+    if unknown := [name for name in given if name not in names]:
+        likely = [name for name in names if name not in given]
+        raise unknown_name("input", unknown[0], names[:_MOST_LISTED], likely)
     if missing:
         raise InputError(
             f"the model needs {_listed(spec.name for spec in missing)}, which this call lacks.\n"
@@ -73,6 +65,8 @@ def unknown_name(
 def check_shapes(specs: Sequence[TensorSpec], shapes: Shapes) -> None:
     """Holds shapes to the ranks and fixed axes that the model declares."""
     for spec in specs:
+        if spec.shape is None or spec.kind != "tensor" or spec.name not in shapes:
+            continue
         shape, declared = shapes[spec.name], f"({', '.join(map(str, spec.shape))})"
         if len(shape) != len(spec.shape):
             unbatched = len(shape) == len(spec.shape) - 1
@@ -131,8 +125,10 @@ def index_out_of_range(origin: str, source: Source | None, found: int, extent: i
     )
 
 
-def _converted(spec: TensorSpec, given: Any) -> NDArray[Any]:
-    """A copy that kernels can read, where `given` is not one. No value may change."""
+def as_array(spec: TensorSpec, given: Any) -> NDArray[Any]:
+    """An array that kernels can read: contiguous, aligned and of the declared dtype."""
+    if type(given) is np.ndarray and given.dtype == spec.dtype and given.flags.carray:
+        return given
     try:
         array = np.asarray(given)
     except (ValueError, TypeError, RuntimeError) as error:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,10 +16,36 @@ class TensorSpec:
 
     name: str
     dtype: np.dtype[Any]
-    shape: tuple[int | str, ...]
+    """`object` for strings."""
+    shape: tuple[int | str, ...] | None
+    """None where the model leaves even the rank open."""
+    kind: str = "tensor"
+    """Or a "sequence" of such tensors, a "map", "maps" in a list, or an output that is "absent"."""
+    optional: bool = False
+    """Whether a call may leave this input out."""
+
+    @property
+    def is_numeric(self) -> bool:
+        return self.kind == "tensor" and self.dtype != object
 
     def __str__(self) -> str:
-        return f"{self.name}: {self.dtype}[{', '.join(map(str, self.shape))}]"
+        axes = "..." if self.shape is None else ", ".join(map(str, self.shape))
+        tensor = f"{'str' if self.dtype == object else self.dtype}[{axes}]"
+        described = {"tensor": tensor, "sequence": f"a list of {tensor}", "map": "a dict"}
+        described |= {"maps": "a list of dicts", "absent": "None"}
+        return f"{self.name}: {described[self.kind]}{' or None' if self.optional else ''}"
+
+
+@dataclass(frozen=True)
+class Signature:
+    """How a model is called."""
+
+    inputs: tuple[TensorSpec, ...]
+    outputs: tuple[TensorSpec, ...]
+    defaults: tuple[TensorSpec, ...] = ()
+    """Weights that a call may replace, by passing them as inputs."""
+    states: frozenset[str] = frozenset()
+    """The inputs that a call updates in place."""
 
 
 @dataclass(frozen=True)
@@ -78,6 +105,17 @@ class Port:
 
 
 @dataclass(frozen=True)
+class HostSite:
+    """A step that runs in Python, and where its operands and results are."""
+
+    function: Callable[..., Sequence[NDArray[Any]]]
+    options: dict[str, Any]
+    origin: str
+    operands: tuple[tuple[Port, np.dtype[Any]], ...]
+    results: tuple[tuple[Port, np.dtype[Any]], ...]
+
+
+@dataclass(frozen=True)
 class Result:
     port: Port
     known: bool
@@ -109,7 +147,7 @@ class Executable:
     segments: tuple[Segment, ...]
     constants: dict[int, NDArray[Any]]
     """Weights as kernels want them, under the register that takes each one's address."""
-    sites: tuple[GuardSite | IndexSite, ...]
+    sites: tuple[GuardSite | IndexSite | HostSite, ...]
     kernels: Image
     driver: Image
     """The step loop and the workers of the thread pool."""

@@ -3,21 +3,17 @@
 from __future__ import annotations
 
 import ctypes
-import math
 import os
 import signal
 import threading
-from collections.abc import Iterator
-from contextlib import suppress
-from pathlib import Path
+import time
 
 from trivet.errors import ResourceError
 from trivet.runtime.executable import Image
 from trivet.runtime.native import LoadedImage, libc
-from trivet.runtime.table import LIBRARY, MOST_THREADS, POOL_WORDS, Pool, Seat
+from trivet.runtime.table import LIBRARY, POOL_WORDS, Pool, Seat
 
 _LINE = 128
-_CGROUPS = Path("/sys/fs/cgroup")
 
 
 class ThreadPool:
@@ -43,6 +39,7 @@ class ThreadPool:
         ctypes.memset(self.address, 0, 8 * POOL_WORDS)
         for position, name in enumerate(LIBRARY):
             self.words[position] = ctypes.cast(getattr(libc, name), ctypes.c_void_p).value or 0
+        self.words[Pool.CLOCK] = time.CLOCK_MONOTONIC
         libc.pthread_mutex_init(ctypes.c_void_p(self.address + 8 * Pool.MUTEX), None)
 
     def grow(self, threads: int) -> None:
@@ -75,26 +72,3 @@ _pools: dict[None, ThreadPool] = {}
 
 def shared_pool(driver: Image) -> ThreadPool:
     return _pools.get(None) or _pools.setdefault(None, ThreadPool(driver))
-
-
-def available_threads() -> int:
-    """How many threads this process can keep busy, by its affinity and its cgroup's quota."""
-    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return min(allowed or 1, MOST_THREADS, *_quotas())
-
-
-def _quotas() -> Iterator[int]:
-    folders = [_CGROUPS, _CGROUPS / "cpu"]
-    with suppress(OSError):
-        for line in Path("/proc/self/cgroup").read_text().splitlines():
-            _, controllers, name = line.split(":", 2)
-            own = Path(name.lstrip("/"))
-            if not controllers or "cpu" in controllers.split(","):
-                root = _CGROUPS / "cpu" if controllers else _CGROUPS
-                folders += [root / part for part in (own, *own.parents)]
-    for folder in folders:
-        for files in (["cpu.max"], ["cpu.cfs_quota_us", "cpu.cfs_period_us"]):
-            with suppress(OSError, ValueError):  # no such file, or a quota of "max"
-                quota, period = map(int, " ".join((folder / f).read_text() for f in files).split())
-                if quota > 0:
-                    yield math.ceil(quota / period)

@@ -56,6 +56,8 @@ class Plan:
     """The bytes of scratch that are known before a run, as a formula."""
     memory: Memory | None = None
     """For the inputs that the plan was asked about, if any."""
+    deferred: str | None = None
+    """Why there are no steps until the model is called, if that is so."""
 
     def to_dict(self) -> dict[str, Any]:
         described = _plain(asdict(self))
@@ -64,6 +66,8 @@ class Plan:
         return dict(described)
 
     def __str__(self) -> str:
+        if self.deferred:
+            return f"This model is compiled when it is called: {self.deferred}."
         kernels = len({step.kernel for step in self.steps if step.kernel})
         machine = f"{self.target} ({self.isa})" if self.isa else self.target
         lines = [f"{len(self.steps)} steps and {kernels} kernels on {machine}"]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import math
+import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -14,8 +15,11 @@ from numpy.typing import NDArray
 from trivet.errors import Error, ResourceError
 from trivet.runtime import arguments
 from trivet.runtime.arguments import Shapes
-from trivet.runtime.executable import Executable, GuardSite
+from trivet.runtime.executable import Executable, GuardSite, HostSite, IndexSite, Port
+from trivet.runtime.host import steps
+from trivet.runtime.machine import machine_memory
 from trivet.runtime.native import LoadedImage, address_of
+from trivet.runtime.objects import Objects
 from trivet.runtime.pool import ThreadPool, shared_pool
 from trivet.runtime.report import Memory
 from trivet.runtime.table import LARGEST_SIZE, Pool, Register, Status, work_out_sizes
@@ -32,6 +36,23 @@ class Call:
     memory: Memory
 
 
+@dataclass(frozen=True)
+class Context:
+    """What one run has beside its arrays."""
+
+    objects: Objects | None = None
+    timeout: float | None = None
+    deadline: int = 0
+    """When the timeout ends, by `now`."""
+
+
+NO_CONTEXT = Context()
+
+
+def now() -> int:
+    return time.clock_gettime_ns(time.CLOCK_MONOTONIC)
+
+
 class Runner:
     """Safe from many threads: each call in progress has registers and scratch of its own."""
 
@@ -45,6 +66,10 @@ class Runner:
         self._pool = shared_pool(executable.driver)
         self._table = address_of(executable.table)
         self._idle: list[_Frame] = []
+
+    @property
+    def constants(self) -> list[NDArray[Any]]:
+        return list(self.executable.constants.values())
 
     def prepare(self, shapes: Shapes) -> Call | None:
         """None if this executable is not for these shapes, though they may be valid."""
@@ -77,7 +102,9 @@ class Runner:
         memory = Memory(self._weights, sum(known), outputs, exact)
         return Call(shapes, sizes, output_shapes, memory)
 
-    def run(self, call: Call, inputs: Sequence[NDArray[Any]]) -> list[NDArray[Any]]:
+    def run(
+        self, call: Call, inputs: Sequence[NDArray[Any]], context: Context = NO_CONTEXT
+    ) -> list[NDArray[Any]]:
         executable = self.executable
         check_memory(call.memory, self._limit)
         if self._pool.threads < self._threads:
@@ -95,14 +122,28 @@ class Runner:
                     registers[result.port.address] = address_of(output)
             if self._limit is not None:
                 frame.limit(self._limit - self._weights - call.memory.outputs, call)
-            if status := self._pool.run(self._table, frame.address):
-                raise self._error(Status(status), registers, call)
+            registers[Register.RESUME], registers[Register.DEADLINE] = 0, context.deadline
+            while status := self._pool.run(self._table, frame.address):
+                if status == Status.HOST:
+                    self._host_step(registers, context)
+                elif status == Status.TIMED_OUT:
+                    raise timed_out(context)
+                elif status != Status.PAUSED:
+                    raise self._error(Status(status), registers, call)
             return [
                 self._found_output(position, frame) if output is None else output
                 for position, output in enumerate(outputs)
             ]
         finally:
             self._idle.append(frame)
+
+    def _host_step(self, registers: Any, context: Context) -> None:
+        site = self.executable.sites[registers[Register.SITE]]
+        assert isinstance(site, HostSite) and context.objects is not None
+        operands = [_view(registers, *place) for place in site.operands]
+        results = steps.call(site.function, site.origin, context.objects, operands, site.options)
+        for place, result in zip(site.results, results, strict=True):
+            _view(registers, *place)[...] = result
 
     def _allocate_outputs(
         self, call: Call, inputs: Sequence[NDArray[Any]]
@@ -159,11 +200,29 @@ class Runner:
         if isinstance(site, GuardSite):
             left, right = registers[site.left], registers[site.right]
             return arguments.broken_condition(site.condition, left, right, shapes)
+        assert isinstance(site, IndexSite)
         found, extent = registers[Register.FOUND], registers[site.extent]
         return arguments.index_out_of_range(site.origin, site.source, found, extent)
 
 
+def _view(registers: Any, port: Port, dtype: np.dtype[Any]) -> NDArray[Any]:
+    shape = [registers[size] for size in port.shape]
+    if not (size := math.prod(shape) * dtype.itemsize):
+        return np.empty(shape, dtype)
+    memory = (ctypes.c_char * size).from_address(registers[port.address])
+    return np.frombuffer(memory, dtype).reshape(shape)
+
+
+def timed_out(context: Context) -> ResourceError:
+    return ResourceError(
+        f"this call was stopped after its timeout of {context.timeout:g} s.\n"
+        f"Fix: allow more time, or check that the model's loops end for these inputs."
+    )
+
+
 def check_memory(memory: Memory, limit: int | None) -> None:
+    if memory.total > machine_memory():
+        raise out_of_memory(memory.total)
     if limit is not None and memory.total > limit:
         raise ResourceError(
             f"this needs {memory.total:,} bytes ({memory.weights:,} of weights, {memory.scratch:,} "
@@ -181,7 +240,7 @@ def over_limit(size: int, limit: int) -> ResourceError:
 
 def out_of_memory(size: int) -> ResourceError:
     return ResourceError(
-        f"this call needs {size:,} bytes or more at once, which could not be allocated.\n"
+        f"this call needs {size:,} bytes or more at once, which this machine cannot give.\n"
         f"Fix: pass smaller inputs. Model.memory() tells what a shape needs."
     )
 
@@ -196,7 +255,7 @@ class _Frame:
         self.address = ctypes.addressof(self.registers)
         self._last: Call | None = None
         self.registers[Register.POOL] = pool.address
-        self.registers[Register.ROOM] = LARGEST_SIZE
+        self.registers[Register.ROOM] = machine_memory()
         for register, array in executable.constants.items():
             self.registers[register] = address_of(array)
 
@@ -204,7 +263,7 @@ class _Frame:
         """Lets segments take `room` bytes, none of them for what earlier calls left behind."""
         if call is not self._last or not call.memory.exact:
             self.release()
-            self.registers[Register.ROOM], self._last = min(room, LARGEST_SIZE), call
+            self.registers[Register.ROOM], self._last = min(room, machine_memory()), call
 
     def release(self) -> None:
         for segment in self._segments:

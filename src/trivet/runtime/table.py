@@ -33,7 +33,9 @@ class Opcode(enum.IntEnum):
     """address of a bool, position in the table."""
     JUMP = 12
     """position in the table."""
-    RETURN = 13
+    HOST = 13
+    """site number: leaves the loop for a step that runs in Python."""
+    RETURN = 14
 
 
 LAUNCH_HEADER = 7
@@ -54,7 +56,11 @@ class Register(enum.IntEnum):
     """After a failure, the site at which it happened."""
     FOUND = 6
     """After a failure, the index that was out of range or the bytes that were wanted."""
-    FIRST_FREE = 7
+    RESUME = 7
+    """The position in the table at which to start, which the loop sets when it has more to do."""
+    DEADLINE = 8
+    """When the call's time is up, in nanoseconds of the pool's clock. 0 is never."""
+    FIRST_FREE = 9
 
 
 class Status(enum.IntEnum):
@@ -63,6 +69,10 @@ class Status(enum.IntEnum):
     OVER_LIMIT = 2
     OUT_OF_MEMORY = 3
     OVERFLOW = 4
+    TIMED_OUT = 5
+    PAUSED = 6
+    """A loop has run for a while, and lets Python handle any signal before it goes on."""
+    HOST = 7
 
 
 class Pool(enum.IntEnum):
@@ -77,6 +87,9 @@ class Pool(enum.IntEnum):
     ALLOCATE = 5
     FREE = 6
     ADVISE = 7
+    TIME = 8
+    CLOCK = 15
+    """The clock that `TIME` is asked for."""
     MUTEX = 16
     OWNED = 32
     """1 while a call is using the workers."""
@@ -118,6 +131,7 @@ LIBRARY = (
     "posix_memalign",
     "free",
     "madvise",
+    "clock_gettime",
 )
 MOST_THREADS = 1024
 POOL_WORDS = Pool.SEATS + Seat.WORDS * MOST_THREADS

@@ -9,10 +9,12 @@ from pathlib import Path, PurePosixPath
 
 import numpy as np
 import onnx
+from blake3 import blake3
 from google.protobuf.message import DecodeError
 
 from trivet.errors import ModelError
 from trivet.frontends import hub
+from trivet.frontends.onnx.digest import digest
 from trivet.ir.dtypes import Array
 
 _LOOKALIKES = [
@@ -37,6 +39,7 @@ class OnnxSource:
         self._data: bytes | onnx.ModelProto | _File
         self._locate: Callable[[str], Path] | None = None
         self._external: dict[str, _File] = {}
+        self._digest: str | None = None
         self.name = "the model"
         if isinstance(given, onnx.ModelProto):
             self._data = onnx.ModelProto()
@@ -70,6 +73,13 @@ class OnnxSource:
         if not model.HasField("graph"):
             raise ModelError(f"{self.name} is {_diagnosis(start)}.")
         return model
+
+    def digest(self, model: onnx.ModelProto) -> str:
+        """A hash of all that decides results: the model that `read` gave, and its data's files."""
+        if self._digest is None:
+            files = [file.digest() for _, file in sorted(self._external.items())]
+            self._digest = "".join([digest(model), *files])
+        return self._digest
 
     def external(self, location: str, offset: int, length: int) -> Array:
         """Bytes of a file that lies beside the model."""
@@ -140,6 +150,12 @@ class _File:
                 f"{self._name} changed after it was opened.\nFix: load the model again."
             )
         return content
+
+    def digest(self) -> str:
+        hasher, piece = blake3(), 1 << 20
+        for offset in range(0, self.size, piece):
+            hasher.update(self.read(offset, min(piece, self.size - offset)).data)
+        return hasher.hexdigest()
 
     def _status(self) -> tuple[int, int]:
         status = os.fstat(self._descriptor)

@@ -5,12 +5,17 @@ from __future__ import annotations
 import math
 
 import numpy as np
-from onnx import TensorProto, numpy_helper
+from onnx import SparseTensorProto, TensorProto, numpy_helper
 
-from trivet.errors import ModelError, UnsupportedError
+from trivet import ops
+from trivet.errors import ModelError, ResourceError, UnsupportedError
+from trivet.frontends.onnx.context import context
 from trivet.frontends.onnx.source import OnnxSource
+from trivet.frontends.onnx.values import Strings
 from trivet.ir import dtypes
+from trivet.ir.constants import LARGEST_CONSTANT
 from trivet.ir.dtypes import Array, DType
+from trivet.ir.graph import Value
 
 _DTYPES: dict[int, DType] = {
     TensorProto.BOOL: dtypes.boolean,
@@ -35,6 +40,39 @@ def dtype_of(code: int) -> DType:
     if code == TensorProto.UNDEFINED or code not in TensorProto.DataType.values():
         raise ModelError(f"{code} is not an element type")
     raise UnsupportedError(f"tensors of type {TensorProto.DataType.Name(code).lower()}")
+
+
+def code_of(dtype: DType) -> int:
+    return next(code for code, known in _DTYPES.items() if known is dtype)
+
+
+def constant_of(tensor: TensorProto | SparseTensorProto, source: OnnxSource) -> Value | Strings:
+    if isinstance(tensor, SparseTensorProto):
+        return ops.constant(_dense(tensor, source))
+    if tensor.data_type != TensorProto.STRING:
+        return ops.constant(array_of(tensor, source))
+    if min(tensor.dims, default=0) < 0 or len(tensor.string_data) != math.prod(tensor.dims):
+        raise ModelError(f"it has {len(tensor.string_data)} strings for the shape {[*tensor.dims]}")
+    texts = (text.decode(errors="replace") for text in tensor.string_data)
+    return context().strings(texts, tuple(tensor.dims))
+
+
+def _dense(sparse: SparseTensorProto, source: OnnxSource) -> Array:
+    values, places = array_of(sparse.values, source), array_of(sparse.indices, source)
+    shape = tuple(sparse.dims)
+    if math.prod(shape) * values.itemsize > LARGEST_CONSTANT:
+        raise ResourceError(
+            f"a sparse tensor of shape {shape} takes more than {LARGEST_CONSTANT:,} bytes when it "
+            f"is filled in, which is trivet's limit.\nFix: store it densely."
+        )
+    try:
+        dense = np.zeros(shape, values.dtype)
+        dense.reshape(-1)[places if places.ndim == 1 else np.ravel_multi_index(places.T, shape)] = (
+            values
+        )
+    except (ValueError, IndexError, TypeError) as error:
+        raise ModelError(f"its indices do not fit its values and its shape: {error}") from None
+    return dense
 
 
 def array_of(tensor: TensorProto, source: OnnxSource) -> Array:

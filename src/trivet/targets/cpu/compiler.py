@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from functools import cache
 
+from trivet.ir.dtypes import Array
 from trivet.kir.nodes import Kernel
 from trivet.kir.validator import validate
 from trivet.plan.assembler import assemble
@@ -17,9 +18,11 @@ from trivet.targets.cpu.llvm.emitter import emit
 from trivet.targets.cpu.llvm.linker import link
 
 
-def build_executable(layout: Layout, isa: Isa) -> Executable:
+def build_executable(layout: Layout, isa: Isa, shared: Sequence[Array] = ()) -> Executable:
     kernels = build_image(layout.kernels, isa)
-    return assemble(layout.module, layout.schedule, layout.arena, kernels, driver_image(isa))
+    return assemble(
+        layout.module, layout.schedule, layout.arena, kernels, driver_image(isa), shared
+    )
 
 
 def build_image(kernels: Sequence[Kernel], isa: Isa, *, plain: bool = False) -> Image:

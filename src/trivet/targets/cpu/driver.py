@@ -22,6 +22,8 @@ _WORD = Type(dtypes.i64)
 _SPINS = 20_000
 """How long a worker looks for the next job before it sleeps: under a millisecond."""
 _SPINS_PER_YIELD = 512
+_STINT = 100_000_000
+"""The nanoseconds for which a loop runs before Python gets a chance to see Ctrl-C."""
 _HUGE_PAGE, _MADV_HUGEPAGE = 2 << 20, 14
 
 
@@ -103,7 +105,20 @@ def _run() -> Kernel:
 def _steps() -> Kernel:
     f = _Function("steps", 2)
     table, registers = f.parameters
-    position = f.variable(table)
+    position = f.variable(table + f.get(registers, Register.RESUME) * 8)
+    pool, deadline = f.get(registers, Register.POOL), f.get(registers, Register.DEADLINE)
+    clock, pause_at = f.system("stack", 2), f.variable(f.index(0))
+
+    def now() -> Expr:
+        f.library(pool, Pool.TIME, f.get(pool, Pool.CLOCK), clock)
+        time = f.get(clock, 0) * 1_000_000_000 + f.get(clock, 1)
+        f.leave_if(deadline.differs(0) & (time > deadline), Status.TIMED_OUT)
+        return time
+
+    def suspend(status: Status) -> None:
+        f.set(registers, Register.RESUME, (position.value - table) >> 3)
+        f.system("return", status)
+
     with f.forever():
         at = position.value
         opcode, first, second, third = (f.get(at, word) for word in range(4))
@@ -124,6 +139,8 @@ def _steps() -> Kernel:
                 f.system("return", Status.FAILED)
         with case(Opcode.LAUNCH, LAUNCH_HEADER):
             position.value += f.get(at, LAUNCH_HEADER - 1) * 8
+            with f.when(deadline.differs(0)):
+                now()
             f.leave_if(f.system("@launch", at, registers).differs(0), Status.FAILED)
         with case(Opcode.RESERVE, 3):
             status = f.system("@reserve", registers, first, f.get(registers, second))
@@ -139,6 +156,14 @@ def _steps() -> Kernel:
                 position.value = table + second * 8
         with case(Opcode.JUMP, 2):
             position.value = table + first * 8
+            with f.when(position.value <= at):
+                time = now()
+                pause_at.value = f.select(pause_at.value.equals(0), time + _STINT, pause_at.value)
+                with f.when(time > pause_at.value):
+                    suspend(Status.PAUSED)
+        with case(Opcode.HOST, 2):
+            f.set(registers, Register.SITE, first)
+            suspend(Status.HOST)
         f.leave_if(opcode.equals(Opcode.RETURN), Status.DONE)
     return f.finish()
 

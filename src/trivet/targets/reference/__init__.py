@@ -20,14 +20,26 @@ from trivet.passes.groups import fused
 from trivet.plan.assembler import condition
 from trivet.plan.sources import Sources
 from trivet.runtime import arguments
+from trivet.runtime.host import steps
+from trivet.runtime.machine import machine_memory
 from trivet.runtime.native import default_float_mode
 from trivet.runtime.report import Memory
-from trivet.runtime.runner import Call, check_memory, out_of_memory, over_limit
-from trivet.runtime.table import LARGEST_SIZE
+from trivet.runtime.runner import (
+    NO_CONTEXT,
+    Call,
+    Context,
+    check_memory,
+    now,
+    out_of_memory,
+    over_limit,
+    timed_out,
+)
 
 
 class Interpreter:
     """The reference target. Its memory figures leave out NumPy's temporaries."""
+
+    constants = ()
 
     def __init__(self, module: Module, memory_limit: int | None) -> None:
         self._module, self._limit = module, memory_limit
@@ -45,9 +57,11 @@ class Interpreter:
         )
         return Call(shapes, {}, (), Memory(self._weights, 0, outputs, exact=False))
 
-    def run(self, call: Call, inputs: Sequence[Array]) -> list[Array]:
+    def run(
+        self, call: Call, inputs: Sequence[Array], context: Context = NO_CONTEXT
+    ) -> list[Array]:
         check_memory(call.memory, self._limit)
-        results = evaluate(self._module, inputs, limit=self._limit)
+        results = evaluate(self._module, inputs, limit=self._limit, context=context)
         try:
             outputs = [np.array(y, order="C") for y in results]
         except MemoryError:
@@ -59,7 +73,12 @@ class Interpreter:
 
 @default_float_mode()
 def evaluate(
-    module: Module, inputs: Sequence[Array], *, wide: bool = False, limit: int | None = None
+    module: Module,
+    inputs: Sequence[Array],
+    *,
+    wide: bool = False,
+    limit: int | None = None,
+    context: Context = NO_CONTEXT,
 ) -> list[Array]:
     """The outputs for inputs that pass the module's guards. With `wide`, f32 is held as f64.
 
@@ -67,7 +86,7 @@ def evaluate(
     """
     shapes = {p.name: x.shape for p, x in zip(module.parameters, inputs, strict=True)}
     with np.errstate(all="ignore"):
-        return _Evaluator(module, shapes, wide, limit).graph(module.graph, inputs)
+        return _Evaluator(module, shapes, wide, limit, context).graph(module.graph, inputs)
 
 
 def free_sizes(module: Module, shapes: arguments.Shapes) -> dict[Symbol, int]:
@@ -103,13 +122,21 @@ def _broken(
 
 class _Evaluator:
     def __init__(
-        self, module: Module, shapes: arguments.Shapes, wide: bool, limit: int | None
+        self,
+        module: Module,
+        shapes: arguments.Shapes,
+        wide: bool,
+        limit: int | None,
+        context: Context,
     ) -> None:
+        self._context = context
         self._module, self._shapes, self._wide, self._limit = module, shapes, wide, limit
         self._sizes = free_sizes(module, shapes)
         self._size = partial(dims.evaluate, values=self._sizes)
 
     def graph(self, graph: Graph, inputs: Sequence[Array]) -> list[Array]:
+        if 0 < self._context.deadline < now():
+            raise timed_out(self._context)
         values = dict(zip(graph.inputs, map(self._held, inputs), strict=True))
         last_use = {x: node for node in graph.nodes for x in node.inputs if x not in graph.outputs}
 
@@ -131,7 +158,11 @@ class _Evaluator:
         return array.astype(np.float64) if self._wide and array.dtype == np.float32 else array
 
     def _node(self, node: Node, operands: list[Array]) -> Sequence[Array]:
-        origin = node.origins[0] if node.origins else node.op.name
+        origin = node.origin
+        if node.op is ops.host:
+            objects, options = self._context.objects, dict(node["options"])
+            assert objects is not None
+            return steps.call(node["function"], origin, objects, operands, options)
         if node.op is fused:
             return self.graph(node["body"], operands)
         if node.op is ops.cond:
@@ -154,7 +185,7 @@ class _Evaluator:
         found_late = not dims.symbols(*node.output.shape) <= self._module.symbols
         if found_late and self._limit is not None and size > self._limit:
             raise over_limit(size, self._limit)
-        if size > LARGEST_SIZE:
+        if size > machine_memory():
             raise out_of_memory(size)
         try:
             return [np.asarray(node.op.evaluate(*operands, **attributes))]

@@ -1,5 +1,10 @@
-"""ONNX's operators as functions over the builder, one module per family."""
+"""ONNX's operators as functions over the builder, one module per family.
 
-from trivet.frontends.onnx.operators import arithmetic, layers, reductions, shapes, windows
+Importing this package imports every module in it, and each registers its own operators.
+"""
 
-__all__ = ["arithmetic", "layers", "reductions", "shapes", "windows"]
+import importlib
+import pkgutil
+
+for _module in pkgutil.walk_packages(__path__, f"{__name__}."):
+    importlib.import_module(_module.name)

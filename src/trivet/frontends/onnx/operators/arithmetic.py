@@ -31,7 +31,6 @@ _DIRECT: dict[str, Callable[..., Value]] = {
     "Floor": ops.floor,
     "Greater": lambda a, b: ops.less(b, a),
     "GreaterOrEqual": lambda a, b: ops.less_equal(b, a),
-    "Identity": lambda x: x,
     "IsNaN": ops.is_nan,
     "Less": ops.less,
     "LessOrEqual": ops.less_equal,

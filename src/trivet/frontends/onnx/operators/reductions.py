@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 from trivet import ops
-from trivet.frontends.onnx.operators.shapes import distinct_axes
-from trivet.frontends.onnx.registry import Ints, operator
+from trivet.frontends.onnx.operands import Ints, distinct_axes
+from trivet.frontends.onnx.registry import operator
 from trivet.ir import dtypes
 from trivet.ir.graph import Value
 

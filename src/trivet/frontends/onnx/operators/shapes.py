@@ -3,14 +3,27 @@
 from __future__ import annotations
 
 import itertools
-import math
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
 from trivet import ops
 from trivet.errors import UnsupportedError
-from trivet.frontends.onnx.registry import Ints, ints, operator, sizes
+from trivet.frontends.onnx.context import context
+from trivet.frontends.onnx.operands import (
+    Ints,
+    distinct_axes,
+    extent,
+    extents,
+    ints,
+    larger,
+    renamed,
+    sizes,
+    smaller,
+)
+from trivet.frontends.onnx.registry import operator
+from trivet.frontends.onnx.values import Strings
 from trivet.ir import dims, dtypes
 from trivet.ir.builder import current
 from trivet.ir.dims import Dim
@@ -21,49 +34,40 @@ _SENTINEL = 2**30
 """A slice's bound as large as this is taken to mean the end of the axis."""
 
 
-def distinct_axes(given: Ints, rank: int) -> list[int]:
-    axes = [ops.check_axis(axis, rank) for axis in ints(given, "axes")]
-    if len(set(axes)) < len(axes):
-        raise InvalidNode(f"its axes {axes} name one axis twice")
-    return axes
-
-
 @operator("Constant")
-def constant(
-    *,
-    value: Array | None = None,
-    value_float: float | None = None,
-    value_floats: Sequence[float] | None = None,
-    value_int: int | None = None,
-    value_ints: Sequence[int] | None = None,
-) -> Value:
-    forms = [(value, None), (value_float, dtypes.f32), (value_floats, dtypes.f32)]
-    forms += [(value_int, dtypes.i64), (value_ints, dtypes.i64)]
-    given = [ops.constant(elements, dtype) for elements, dtype in forms if elements is not None]
-    if len(given) != 1:
-        raise InvalidNode(f"it has {len(given)} values, but must have one")
-    return given[0]
+def constant(**forms: Any) -> Value | Strings:
+    if len(forms) != 1:
+        raise InvalidNode(f"it has {len(forms)} values, but must have one")
+    ((form, value),) = forms.items()
+    if form.startswith("value_string"):
+        return (
+            context().strings([value], ()) if form == "value_string" else context().strings(value)
+        )
+    dtype = dtypes.f32 if "float" in form else dtypes.i64 if "int" in form else None
+    return value if isinstance(value, Strings) else ops.constant(value, dtype)
 
 
 @operator("ConstantOfShape")
 def constant_of_shape(shape: Value, *, value: Array | None = None) -> Value:
     fill = ops.constant(np.float32(0) if value is None else value)
-    return ops.broadcast(ops.reshape(fill, ()), _extents(shape), ())
+    return ops.broadcast(ops.reshape(fill, ()), extents(shape, "shape"), ())
 
 
 @operator("Range")
-def arange(start: Value, limit: Value, delta: Value) -> Value:
-    start, limit, delta = (ops.reshape(x, ()) for x in (start, limit, delta))
-    if delta.array is None or start.literal is None or limit.literal is None:
-        raise UnsupportedError("bounds that depend on data")
-    step, span = delta.array.item(), limit.literal.item() - start.literal.item()
-    if step == 0 or (start.dtype.is_float and not math.isfinite(span / step)):
-        raise InvalidNode(f"it would never get from its start to its limit in steps of {step}")
-    if start.dtype.is_float:
-        count = math.ceil(span / step)
+def arange(start: Value, limit: Value, delta: Value, *, stash_type: int = 1) -> Value:
+    dtype = start.dtype
+    wide = dtype.computed if dtype.is_float else dtypes.i64
+    start, limit, delta = (ops.convert(ops.reshape(x, ()), wide) for x in (start, limit, delta))
+    if delta.array is not None and delta.array == 0:
+        raise InvalidNode("it would never get from its start to its limit in steps of 0")
+    if delta.array is not None and not dtype.is_float:
+        step, ((first,), (last,)) = int(delta.array), (sizes(x, "bounds") for x in (start, limit))
+        count = larger(0, dims.ceil_div(last - first if step > 0 else first - last, abs(step)))
     else:
-        count = dims.ceil_div(span if step > 0 else -span, abs(step))
-    return start + ops.convert(ops.iota(_larger(0, count)), start.dtype) * delta
+        span, step_size = ops.convert(limit - start, dtypes.f64), ops.convert(delta, dtypes.f64)
+        steps = ops.convert(ops.ceil(span / step_size), dtypes.i64)
+        count = extent(ops.select(ops.equal(delta, 0), -1, ops.maximum(steps, 0)), "length")
+    return ops.convert(start + ops.convert(ops.iota(count), wide) * delta, dtype)
 
 
 @operator("Shape")
@@ -78,23 +82,41 @@ def size_of(x: Value) -> Value:
 
 @operator("Reshape")
 def reshape(x: Value, shape: Value, *, allowzero: int = 0) -> Value:
-    target = sizes(shape, "shape")
+    builder, target = current(), sizes(shape, "shape")
     for axis, size in enumerate(target):
-        if size != -1 and not allowzero and current().decide(size, 0, usually=False):
-            if axis >= x.rank:
-                raise InvalidNode(f"axis {axis} of its shape copies an axis that {x.type} lacks")
-            current().require(0, "<=", size, "the least size")
-            target[axis] = x.shape[axis]
-        elif size != -1:
-            current().require(0 if allowzero else 1, "<=", size, "the least size")
-    if target.count(-1) > 1:
-        raise InvalidNode("its shape has more than one -1")
-    if -1 in target:
-        others = dims.product(size for size in target if size != -1)
-        if others == 0:
-            raise InvalidNode("its shape has a -1 beside a 0, so any size would do")
-        target[target.index(-1)] = dims.floor_div(x.type.count, others)
-    return ops.reshape(x, target)
+        builder.require(-1, "<=", size, f"element {axis} of its shape")
+        if not allowzero and size != -1 and (axis >= x.rank or size != x.shape[axis]):
+            target[axis] = _copied_if_zero(size, x.shape[axis] if axis < x.rank else None)
+    # Each of these is 1 where its axis is -1, and 0 where it is not.
+    open_ = [larger(-size, 0) if size != -1 else 1 for size in target]
+    builder.require(dims.total(open_), "<=", 1, "the number of -1s in its shape")
+    others = dims.product(size + 2 * unknown for size, unknown in zip(target, open_, strict=True))
+    if 1 in open_ and others == 0:
+        raise InvalidNode("its shape has a -1 beside a 0, so any size would do")
+    rest = dims.floor_div(x.type.count, others)
+    return ops.reshape(
+        x,
+        [
+            size if unknown == 0 else rest if unknown == 1 else renamed(size + unknown * (rest + 1))
+            for size, unknown in zip(target, open_, strict=True)
+        ],
+    )
+
+
+def _copied_if_zero(size: Dim, copied: Dim | None) -> Dim:
+    builder = current()
+    positive = builder.decide(1, size, usually=True)
+    if positive or builder.decide(size, -1, usually=False):
+        return size
+    if copied is None:
+        builder.require(1, "<=", dims.maximum(size, -size), "a size past the axes of its input")
+        return size
+    if positive is False:
+        return copied
+    if dims.at_most(0, size):  # a length found in the data: where it is 0, so must the copy be
+        builder.require(dims.minimum(copied, 1), "<=", size, "a size that was found at run time")
+        return size
+    return size + copied * (1 - dims.minimum(dims.maximum(size, -size), 1))
 
 
 @operator("Flatten")
@@ -106,9 +128,7 @@ def flatten(x: Value, *, axis: int = 1) -> Value:
 @operator("Squeeze")
 def squeeze(x: Value, axes: Ints | None = None) -> Value:
     if axes is None:
-        gone = [
-            i for i, n in enumerate(x.shape) if n != 0 and current().decide(n, 1, usually=False)
-        ]
+        gone = [i for i, n in enumerate(x.shape) if n != 0 and _is_one(n)]
     else:
         gone = distinct_axes(axes, x.rank)
     for axis in gone:
@@ -131,7 +151,7 @@ def transpose(x: Value, *, perm: Sequence[int] | None = None) -> Value:
 
 @operator("Expand")
 def expand(x: Value, shape: Value) -> Value:
-    return ops.broadcast_to(x, ops.common_shape(x.shape, tuple(_extents(shape))))
+    return ops.broadcast_to(x, ops.common_shape(x.shape, tuple(extents(shape, "shape"))))
 
 
 @operator("Concat")
@@ -145,7 +165,7 @@ def split(
 ) -> list[Value]:
     axis = ops.check_axis(axis, x.rank)
     if split is not None:
-        lengths = _extents(split)
+        lengths = extents(split, "split")
     elif num_outputs:
         each = dims.ceil_div(x.shape[axis], num_outputs)
         lengths = [each] * (outputs - 1) + [x.shape[axis] - each * (outputs - 1)]
@@ -175,7 +195,7 @@ def slice_(
         first = _clamped(first, size, 0, size - back)
         last = _clamped(last, size, -back, size - back)
         count = dims.ceil_div(first - last if back else last - first, abs(step))
-        shape[axis] = 0 if size == 0 else _larger(0, count)
+        shape[axis] = 0 if size == 0 else renamed(larger(0, count))
         origin[axis], pace[axis] = first, 1 if shape[axis] in (0, 1) else step
     return ops.slice(x, origin, shape, pace)
 
@@ -195,11 +215,11 @@ def non_zero(x: Value) -> Value:
     return ops.concat(rows, 0)
 
 
-def _extents(given: Ints) -> list[Dim]:
-    found = sizes(given, "shape")
-    for size in found:
-        current().require(0, "<=", size, "the least size")
-    return found
+def _is_one(size: Dim) -> bool:
+    small = current().decide(size, 1, usually=False)
+    if small is None:
+        raise UnsupportedError("no axes, on a tensor whose size depends on data")
+    return small and bool(current().decide(1, size, usually=True))
 
 
 def _clamped(bound: Dim, size: Dim, low: Dim, high: Dim) -> Dim:
@@ -210,16 +230,5 @@ def _clamped(bound: Dim, size: Dim, low: Dim, high: Dim) -> Dim:
         bound += size * dims.minimum(dims.maximum(-bound, 0), 1)
     elif negative:
         bound += size
-    bound = _larger(bound, low) if far and negative else _larger(low, bound)
-    return _smaller(high, bound) if far and not negative else _smaller(bound, high)
-
-
-def _smaller(usually: Dim, other: Dim) -> Dim:
-    """The smaller of two sizes, behind a guard where they are known before the run."""
-    holds = current().decide(usually, other, usually=True)
-    return dims.minimum(usually, other) if holds is None else usually if holds else other
-
-
-def _larger(other: Dim, usually: Dim) -> Dim:
-    holds = current().decide(other, usually, usually=True)
-    return dims.maximum(usually, other) if holds is None else usually if holds else other
+    bound = larger(bound, low) if far and negative else larger(low, bound)
+    return smaller(high, bound) if far and not negative else smaller(bound, high)

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 
 from trivet import ops
 from trivet.errors import UnsupportedError
+from trivet.frontends.onnx.operands import Ints, distinct_axes, sizes
 from trivet.frontends.onnx.operators.layers import per_channel
-from trivet.frontends.onnx.operators.shapes import distinct_axes
-from trivet.frontends.onnx.registry import Ints, operator, sizes
+from trivet.frontends.onnx.registry import operator
 from trivet.ir import dims
 from trivet.ir.builder import current
 from trivet.ir.dims import Dim

@@ -1,0 +1,82 @@
+"""Finds the elements of a value that decides a graph's structure, by specializing on the call."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from trivet.errors import UnsupportedError
+from trivet.ir import constants
+from trivet.ir.builder import Builder, current
+from trivet.ir.dims import Dim
+from trivet.ir.dtypes import Array
+from trivet.ir.graph import Node, Role, Value, map_dims
+
+_MOST_ELEMENTS = 1 << 16
+
+
+def known(value: Value, subject: str) -> Array:
+    """A value's elements. The small inputs and the sizes that they follow from become guards.
+
+    Raises `NeedsCall` if there is no call to take those from, and `UnsupportedError` if the value
+    follows from tensor data, which is never compiled in.
+    """
+    builder = current()
+    found: dict[Value, Array] = {}
+    pending = [value]
+    while pending:
+        at = pending[-1]
+        operands = at.node.inputs if at.node else builder.sources(at)
+        if at.node and at.node.op.role is Role.CONTROL:
+            raise UnsupportedError(f"{subject} that a branch, a loop or a sequence computes")
+        if missing := [operand for operand in operands if operand not in found]:
+            pending += missing
+            continue
+        pending.pop()
+        arrays = [found[operand] for operand in operands]
+        if at.node is not None:
+            found[at] = _evaluate(builder, at.node, arrays, subject)
+        elif at.literal is not None:
+            found[at] = at.literal
+        else:
+            found[at] = arrays[0] if arrays else builder.pin_input(at, subject)
+    return _plain(builder, found[value], value, subject)
+
+
+def _evaluate(builder: Builder, node: Node, arrays: list[Array], subject: str) -> Array:
+    def pin(size: Dim) -> int:
+        return builder.pin(size, subject)
+
+    if pin(node.output.type.count) > _MOST_ELEMENTS:
+        raise UnsupportedError(f"{subject} that depends on a large tensor")
+    attributes = map_dims(node.attributes, pin)
+    if any(array.dtype == object for array in arrays):
+        # Staying symbolic for as long as possible leaves guards that more calls pass.
+        objects = [array.astype(object) for array in arrays]
+        if node.op.name in _COMPARISONS:
+            return np.asarray(np.frompyfunc(_COMPARISONS[node.op.name], 2, 1)(*objects), bool)
+        if (folded := node.op.evaluate_dims(*objects, **attributes)) is not None:
+            return np.asarray(constants.of_dims(folded, node.output.dtype).literal)
+    plain = [_plain(builder, *pair, subject) for pair in zip(arrays, node.inputs, strict=True)]
+    with np.errstate(all="ignore"):
+        return np.asarray(node.op.evaluate(*plain, **attributes), node.output.dtype.numpy)
+
+
+def _plain(builder: Builder, array: Array, value: Value, subject: str) -> Array:
+    if array.dtype != object:
+        return array
+    pinned = [builder.pin(element, subject) for element in array.flat]
+    return np.array(pinned).astype(value.dtype.numpy).reshape(array.shape)
+
+
+def _at_most(a: Dim, b: Dim) -> bool:
+    builder = current()
+    builder.need_call("a comparison of sizes", a - b)
+    return bool(builder.decide(a, b, usually=True))
+
+
+_COMPARISONS = {
+    "equal": lambda a, b: _at_most(a, b) and _at_most(b, a),
+    "not_equal": lambda a, b: not (_at_most(a, b) and _at_most(b, a)),
+    "less": lambda a, b: _at_most(a + 1, b),
+    "less_equal": _at_most,
+}
