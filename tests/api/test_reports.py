@@ -54,7 +54,7 @@ def test_the_plan_is_plain_data_in_the_models_names(model):
 @pytest.mark.parametrize("shape", [(1, 1), (3, 17), (8, 40)])
 def test_memory_is_what_a_run_allocates(model, shape):
     memory = model.memory({"ids": shape, "mask": shape})
-    runner = model._usual.engine
+    runner = model._variants.usual.engine
     runner._idle.clear()
     output = model.run(tokens(*shape))["hidden"]
     (frame,), executable = runner._idle, runner.executable

@@ -5,7 +5,7 @@ from onnx_models import parse
 
 import trivet
 from trivet.api.settings import Settings, settings
-from trivet.runtime.pool import available_threads
+from trivet.runtime.machine import available_threads
 from trivet.targets.cpu import isas
 
 MODEL = parse("(float[n] x) => (float[n] y) { y = Neg(x) }")

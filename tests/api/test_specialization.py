@@ -7,7 +7,7 @@ import pytest
 from onnx_models import assert_matches_onnxruntime, normal, parse
 
 import trivet
-from trivet.api.model import _MOST_SPECIALIZED
+from trivet.api.variants import MOST_SPECIALIZED
 
 ADD = "(float[a,b] x, float[c,d] z) => (float[e,f] y) { y = Add(x, z) }"
 
@@ -51,9 +51,9 @@ def test_a_slice_that_clamps_is_specialized():
 
 
 def test_the_oldest_specialization_makes_way():
-    model = trivet.load(parse("(float[a,b,c,d] x) => (float[a,b,c,d] y) { y = Neg(x) }"))
-    shapes = list(itertools.product([0, 2], repeat=4))[: _MOST_SPECIALIZED + 1]
-    for shape in [*shapes, *shapes[1:], (2, 2, 2, 2)]:
+    model = trivet.load(parse("(float[a,b,c,d,e] x) => (float[a,b,c,d,e] y) { y = Neg(x) }"))
+    shapes = list(itertools.product([0, 2], repeat=5))[: MOST_SPECIALIZED + 1]
+    for shape in [*shapes, *shapes[1:], (2, 2, 2, 2, 2)]:
         assert model.run({"x": normal(*shape)})["y"].shape == shape
     assert model.compilations == 1 + len(shapes)
     model.run({"x": normal(*shapes[0])})

@@ -8,7 +8,7 @@ from trivet.targets.cpu.isas import ISAS
 
 
 def test_check_accepts_a_model_without_making_code(cli, add, monkeypatch):
-    monkeypatch.delattr("trivet.api.compiler.compile_variant")
+    monkeypatch.delattr("trivet.api.compiler.build_executable")
     assert "a: float32[n, 3]" in cli("check", add).out
     report = cli("check", add, "--json").json
     assert (report["ok"], report["outputs"]) == (True, ["y"])

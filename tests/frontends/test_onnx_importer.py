@@ -15,11 +15,11 @@ def unary(body, opset=21):
 
 
 def test_every_unsupported_operator_is_listed():
-    proto = unary("a = Det(x) b = Relu(a) c = Det(b) d = acme.Warp(c) y = Bernoulli(d)")
+    proto = unary("a = Fold(x) b = Relu(a) c = Fold(b) d = acme.Warp(c) y = acme.Weft(d)")
     proto.opset_import.add(domain="acme", version=1)
     with pytest.raises(trivet.UnsupportedError) as caught:
         trivet.load(proto)
-    for listed in ("Det (node 'Det#0' and 1 more)", "acme.Warp", "Bernoulli", "\nFix: "):
+    for listed in ("Fold (node 'Fold#0' and 1 more)", "acme.Warp", "acme.Weft", "\nFix: "):
         assert listed in str(caught.value)
 
 

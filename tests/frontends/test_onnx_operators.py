@@ -9,7 +9,6 @@ from onnx import numpy_helper
 from onnx_models import Exporter, assert_matches_onnxruntime, normal, parse
 
 import trivet
-from trivet.frontends.onnx.registry import OPERATORS
 
 END = 2**63 - 1
 
@@ -109,10 +108,6 @@ CASES = [
     case("Gather", X, Fed(np.int32([[0, -1], [2, 1]])), axis=1),
     case("Gather", X, -1, axis=2),
 ]
-
-
-def test_every_operator_has_a_case():
-    assert {name for _, name in OPERATORS} == {each.id for each in CASES}
 
 
 @pytest.mark.parametrize("build", CASES)

@@ -6,7 +6,7 @@ import textwrap
 
 import pytest
 
-from trivet.runtime import pool
+from trivet.runtime import machine
 
 LOADED = """
 import os, signal, threading, numpy as np, onnx.parser, trivet
@@ -73,6 +73,6 @@ def test_the_process_exits_cleanly(ending):
 def test_the_thread_count_follows_affinity_and_quota(tmp_path, monkeypatch, files, threads):
     for name, text in files.items():
         (tmp_path / name).write_text(text)
-    monkeypatch.setattr(pool, "_CGROUPS", tmp_path)
-    monkeypatch.setattr(pool.os, "sched_getaffinity", lambda process: range(8))
-    assert pool.available_threads() == threads
+    monkeypatch.setattr(machine, "_CGROUPS", tmp_path)
+    monkeypatch.setattr(machine.os, "sched_getaffinity", lambda process: range(8))
+    assert machine.available_threads() == threads

@@ -58,7 +58,7 @@ def test_the_caller_owns_every_output(target):
 def test_dropping_a_model_frees_it_at_once():
     model = trivet.load(encoder(), threads=2)
     model.run(tokens(2, 5))
-    runner = model._usual.engine
+    runner = model._variants.usual.engine
     held = [model, runner, runner._code, *runner._idle, *runner.executable.constants.values()]
     watched = list(map(weakref.ref, held))
     gc.disable()

@@ -53,7 +53,7 @@ def compile_usual(frontend: Frontend, settings: Settings) -> Variant | Deferred:
         module = frontend(Sizes())
     except NeedsCall as need:
         assert need.signature is not None
-        plan = Plan(settings.target, isa and isa.name, {}, (), (), "0", deferred=str(need))
+        plan = Plan(settings.target, isa.name if isa else None, {}, (), (), "0", deferred=str(need))
         return Deferred(need.signature, fingerprint(need.digest, None, settings.target), plan)
     return _compile(module, settings, ())
 

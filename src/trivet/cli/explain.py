@@ -61,7 +61,7 @@ def _shapes(args: Namespace, model: Model, source: Frontend) -> Shapes | None:
         return {name: x.shape for name, x in arrays.read(args.input, model.inputs).items()}
     if args.shape:
         return complete(source(Sizes()), dict(args.shape))
-    fixed = all(isinstance(size, int) for spec in model.inputs for size in spec.shape)
+    fixed = all(isinstance(size, int) for spec in model.inputs for size in spec.shape or ())
     return {} if fixed else None
 
 

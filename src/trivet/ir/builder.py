@@ -26,6 +26,7 @@ from trivet.ir.graph import (
     map_dims,
 )
 from trivet.ir.sizes import MOST_PINNED, Sizes
+from trivet.runtime.arguments import breach
 
 _current: ContextVar[Builder] = ContextVar("builder")
 _SHARED_BYTES = 256
@@ -157,12 +158,11 @@ class Builder:
         left, right = self.resolve(left), self.resolve(right)
         if left == right or (relation == "<=" and dims.at_most(left, right)):
             return
+        guard = Guard(left, relation, right, subject, ", ".join(self.origins[:1]), invalid)
         if isinstance(left, int) and isinstance(right, int):
-            expected = "be" if relation == "==" else "be at most"
-            raise InvalidNode(f"{subject} is {left}, but must {expected} {right}")
+            raise InvalidNode(breach(subject, ">=" if guard.is_floor else relation, left, right))
         if self.sizes is None:
             return
-        guard = Guard(left, relation, right, subject, ", ".join(self.origins[:1]), invalid)
         if self._parent is None and self.sizes.known_before_run(left, right):
             self.sizes.record(guard)
         elif self.sizes.known_before_run(left, right) and self._expects(guard):

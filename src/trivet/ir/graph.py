@@ -240,10 +240,14 @@ class Guard:
     relation: str
     right: Dim
     subject: str = field(default="a size", compare=False)
-    """What `left` measures, for messages."""
+    """What it measures, for messages: `left`, or `right` if this is a floor."""
     origin: str = field(default="", compare=False)
     invalid: Dim = field(default=1, compare=False)
     """Not 0 where a failure makes the call invalid. Otherwise the call needs other code."""
+
+    @property
+    def is_floor(self) -> bool:
+        return self.relation == "<=" and isinstance(self.left, int) and self.left <= 1
 
     def holds(self, sizes: Mapping[Symbol, int]) -> bool:
         left, right = dims.evaluate(self.left, sizes), dims.evaluate(self.right, sizes)

@@ -14,7 +14,7 @@ from trivet.kir.semantics import FLOAT
 from trivet.ops import elementwise
 from trivet.ops.contract import Composite, check_dtype, check_shape
 from trivet.ops.contractions import dot
-from trivet.ops.elementwise import convert, flush, flushed_exp, is_nan, select, sqrt
+from trivet.ops.elementwise import convert, flush, flushed_exp, is_nan, maximum, select, sqrt
 from trivet.ops.reductions import MAX, SUM, mean, reduce
 from trivet.ops.views import broadcast, move_axis
 
@@ -107,7 +107,7 @@ class Attention(Composite):
             weights = select(_along_rows(is_nan(total), weights), 0, weights)
             total = select(is_nan(total), 1, total)
         mixed = dot(weights, v)
-        return mixed * _along_rows(1 / total, mixed)
+        return mixed * _along_rows(1 / maximum(total, 1), mixed)  # only no keys give less than 1
 
 
 gelu = Gelu("gelu")

@@ -38,7 +38,7 @@ class Bind(Contract):
         else:
             size = _new_symbol(low, high)
             current().add(self, (x,), {"binds": (size,)})
-        current().require(low, "<=", size, "the least size")
+        current().require(low, "<=", size, "a size")
         current().require(size, "<=", high, "a size")
         return size
 
@@ -51,7 +51,7 @@ class Bind(Contract):
         """What must be checked once the symbol has its value."""
         low, high = map(int, symbol.bounds)
         return (
-            Guard(low, "<=", symbol, "the least size", origin),
+            Guard(low, "<=", symbol, "a size", origin),
             Guard(symbol, "<=", high, "a size", origin),
         )
 

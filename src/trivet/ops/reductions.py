@@ -122,7 +122,10 @@ def mean(x: Value, axes: Sequence[int], keep: bool = False) -> Value:
     if x.dtype.is_float:
         return _each_axis(x, axes, keep, along)
     count = dims.product(x.shape[check_axis(axis, x.rank)] for axis in axes)
-    return reduce(x, SUM, axes, keep) / convert(current().dims(count), x.dtype)
+    wide = convert(x, dtypes.i64 if x.dtype.is_signed else dtypes.u64)
+    return convert(
+        reduce(wide, SUM, axes, keep) / convert(current().dims(count), wide.dtype), x.dtype
+    )
 
 
 def window_counts(shape: Shape, window: Shape, strides: Shape, dilations: Shape) -> Shape:
@@ -137,7 +140,7 @@ def window_counts(shape: Shape, window: Shape, strides: Shape, dilations: Shape)
             counts.append(dims.ceil_div(size, stride))
             continue
         span = (taps - 1) * dilation + 1
-        current().require(1, "<=", taps, "the least window")
+        current().require(1, "<=", taps, "the window")
         current().require(span, "<=", size, "the span of the window")
         counts.append(dims.floor_div(size - span, stride) + 1)
     return tuple(counts)

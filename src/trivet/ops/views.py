@@ -113,6 +113,27 @@ class Broadcast(Reindex):
         return tuple(index[axis] for axis in node["axes"])
 
 
+class Stretch(Reindex):
+    """Repeats along each axis that turns out to be 1 at run time. The others are as in `shape`."""
+
+    def __call__(self, x: Value, shape: Sequence[Dim]) -> Value:
+        return x if tuple(shape) == x.shape else emit(self, x, shape=tuple(shape))
+
+    def infer(self, x: TensorType, *, shape: Shape) -> TensorType:
+        for axis, (size, wanted) in enumerate(zip(x.shape, shape, strict=True)):
+            if size != wanted:
+                expected = 1 + (wanted - 1) * _is_not_one(size)
+                current().require(size, "==", expected, f"axis {axis} of an operand")
+        return TensorType(x.dtype, shape)
+
+    def evaluate(self, x: Array, *, shape: tuple[int, ...]) -> Array:
+        return np.broadcast_to(x, shape)
+
+    def source(self, node: Node, index: Index) -> Index:
+        axes = zip(index, node.inputs[0].shape, node["shape"], strict=True)
+        return tuple(i if size == wanted else i * _is_not_one(size) for i, size, wanted in axes)
+
+
 class Slice(Reindex):
     """Along each axis, `shape` elements from `starts` on. A negative step goes backwards.
 
@@ -159,7 +180,7 @@ class Pad(View):
         if not len(before) == len(after) == x.rank:
             raise InvalidNode(f"padding must be given for each of {x.rank} axes")
         for amount in (*before, *after):
-            current().require(0, "<=", amount, "the least padding")
+            current().require(0, "<=", amount, "the padding")
         shape = tuple(map(dims.total, zip(before, x.shape, after, strict=True)))
         return TensorType(check_dtype(self, dtypes.ANY, x, fill), shape)
 
@@ -237,6 +258,7 @@ class Iota(View):
 reshape = Reshape("reshape")
 transpose = Transpose("transpose")
 broadcast = Broadcast("broadcast")
+stretch = Stretch("stretch")
 slice = Slice("slice")
 pad = Pad("pad")
 concat = Concat("concat")
@@ -272,6 +294,8 @@ def broadcast_to(x: Value, shape: Sequence[Dim]) -> Value:
     if extra < 0:
         raise InvalidNode(f"{x.type} cannot be broadcast to {len(shape)} axes")
     builder, kept = current(), []
+    pairs = zip(x.shape, map(builder.resolve, shape[extra:]), strict=True)
+    x = stretch(x, [wanted if _meet_late(size, wanted) else size for size, wanted in pairs])
     for axis, size in enumerate(x.shape):
         size, wanted = builder.resolve(size), builder.resolve(shape[extra + axis])
         if size != 1 and (size == wanted or not _stretches(size, wanted)):
@@ -292,12 +316,34 @@ def common_shape(*shapes: Shape) -> Shape:
             size, other = builder.resolve(size), builder.resolve(other)
             if size == 1 or (other != 1 and _stretches(size, other)):
                 size = other
+            elif other != 1 and (_meet_late(size, other) or _meet_late(other, size)):
+                size = _larger_or_empty(size, other)
             elif other not in (1, size) and not _stretches(other, size):
                 neither_is_one = (size - 1) * (other - 1)
                 builder.require(other, "==", size, f"axis {axis} of an operand", neither_is_one)
                 size = other if isinstance(other, int) else size
         result.append(size)
     return tuple(map(builder.resolve, result))
+
+
+def _meet_late(size: Dim, other: Dim) -> bool:
+    """Whether only the run can tell if `size` is 1 or equals `other`."""
+    sizes = current().sizes
+    late = sizes is not None and not sizes.known_before_run(size, other)
+    return (
+        late and size not in (1, other) and not isinstance(size, int) and dims.bounds(size)[0] <= 1
+    )
+
+
+def _larger_or_empty(a: Dim, b: Dim) -> Dim:
+    for size in (a, b):
+        if size == 0 or dims.at_most(2, size):
+            return size
+    return dims.maximum(a, b) * dims.minimum(dims.minimum(a, 1), dims.minimum(b, 1))
+
+
+def _is_not_one(size: Dim) -> Dim:
+    return dims.minimum(dims.maximum(size - 1, 1 - size), 1)
 
 
 def _stretches(size: Dim, other: Dim) -> bool:

@@ -15,6 +15,7 @@ import numpy as np
 from trivet import ops
 from trivet.ir import dtypes, indices
 from trivet.ir.builder import current
+from trivet.ir.dims import Dim
 from trivet.ir.graph import Node, Value
 from trivet.ops.views import Reindex
 from trivet.passes.algebra import again
@@ -99,6 +100,26 @@ def gelu(node: Node, x: Value) -> Value:
         return ops.gelu(x)
 
 
+@dataclass(frozen=True)
+class _Spread(Pattern):
+    """A value that fits `inner`, or such a value broadcast by NumPy's rule."""
+
+    inner: Pattern
+
+    def matches(self, value: Value, captures: Captures) -> Iterator[Captures]:
+        index = indices.coordinates(value.shape)
+        source, at = value, tuple[Dim, ...](index)
+        while (node := source.node) and node.op in (ops.broadcast, ops.reshape):
+            assert isinstance(node.op, Reindex)
+            source, at = node.inputs[0], node.op.source(node, at)
+        extra = value.rank - source.rank
+        pairs = zip(source.shape, value.shape[extra:], strict=False)
+        if extra < 0 or any(size not in (1, wanted) for size, wanted in pairs):
+            return
+        if indices.flatten(at, source.shape) == indices.flatten(index[extra:], source.shape):
+            yield from self.inner.matches(source, captures)
+
+
 def _of_matrices(node: Node) -> bool:
     return node.inputs[0].rank == node.inputs[1].rank
 
@@ -109,12 +130,14 @@ _SCORES = (
     | Op(ops.multiply, _PRODUCT, Number("scale"))
     | Op(ops.divide, _PRODUCT, Number("divisor"))
 )
-_SOFTMAX = Capture("weights", Op(ops.softmax, _SCORES | Op(ops.add, _SCORES, Capture("bias"))))
+_SOFTMAX = Capture(
+    "weights", Op(ops.softmax, _SCORES | Op(ops.add, _Spread(_SCORES), Capture("bias")))
+)
 _IS_NAN = Op(ops.not_equal, Capture("weights"), Capture("weights"))
-_FORGIVING = Op(ops.select, _IS_NAN, Number(near=0), _SOFTMAX)
+_FORGIVING = Capture("forgiven", Op(ops.select, _IS_NAN, Number(near=0), _SOFTMAX))
 
 
-@RULES.on(ops.dot, Op(ops.dot, _SOFTMAX | _FORGIVING, Capture("v"), where=_of_matrices))
+@RULES.on(ops.dot, Op(ops.dot, _Spread(_SOFTMAX | _FORGIVING), Capture("v"), where=_of_matrices))
 def attention(
     node: Node,
     q: Value,
@@ -124,13 +147,19 @@ def attention(
     scale: float = 1.0,
     divisor: float = 1.0,
     bias: Value | None = None,
+    forgiven: Value | None = None,
 ) -> Value | None:
     if not 2.0**-64 < abs(divisor) < 2.0**64 or not math.isfinite(scale):
         return None
     biases = [] if bias is None else [bias]
-    k = ops.move_axis(keys, -1, -2)
     with _standing_for(node, q, keys, v, *biases):
-        forgives = node.inputs[0] is not weights
+        *batch, queries, count = node.inputs[0].shape
+        if weights.shape[-1] != count:
+            return None
+        q = ops.broadcast_to(q, (*batch, queries, q.shape[-1]))
+        k = ops.broadcast_to(ops.move_axis(keys, -1, -2), (*batch, count, q.shape[-1]))
+        biases = [ops.broadcast_to(given, node.inputs[0].shape) for given in biases]
+        forgives = forgiven is not None
         return ops.attention(q, k, v, *biases, scale=scale / divisor, forgives=forgives)
 
 

@@ -61,7 +61,9 @@ def condition(module: Module, guard: Guard) -> Condition:
         if isinstance(size, Symbol)
     }
     left, right = (axes.get(side) if isinstance(side, Symbol) else None for side in _sides(guard))
-    return Condition(guard.relation, guard.subject, guard.origin, left, right)
+    return Condition(
+        ">=" if guard.is_floor else guard.relation, guard.subject, guard.origin, left, right
+    )
 
 
 def _sides(guard: Guard) -> tuple[Dim, Dim]:

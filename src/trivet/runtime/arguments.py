@@ -83,6 +83,12 @@ def check_shapes(specs: Sequence[TensorSpec], shapes: Shapes) -> None:
                 )
 
 
+def breach(subject: str, relation: str, left: int, right: int) -> str:
+    if relation == ">=":
+        return f"{subject} is {right}, but must be at least {left}"
+    return f"{subject} is {left}, but must be {'at most ' * (relation == '<=')}{right}"
+
+
 def broken_condition(condition: Condition, left: int, right: int, shapes: Shapes) -> InputError:
     """The error for a call in which `left` is not equal to, or is more than, `right`."""
     needed = f" (needed by node {condition.origin!r})" if condition.origin else ""
@@ -94,7 +100,7 @@ def broken_condition(condition: Condition, left: int, right: int, shapes: Shapes
     if axis is None:
         given = ", ".join(f"{name!r} is {shape}" for name, shape in shapes.items())
         return InputError(
-            f"{condition.subject} is {left}, but must be {bound}{right}{needed}. Of the inputs, "
+            f"{breach(condition.subject, condition.relation, left, right)}{needed}. Of the inputs, "
             f"{given or 'there are none'}.\nFix: change the inputs that this size follows from."
         )
     name, position = axis

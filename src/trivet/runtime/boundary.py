@@ -59,7 +59,7 @@ def decode(spec: TensorSpec, result: NDArray[Any], objects: Objects) -> Any:
 def _texts(spec: TensorSpec, given: Any) -> NDArray[np.object_]:
     try:
         array = np.array(given, object)
-        array.flat = [x.decode() if isinstance(x, bytes) else x for x in array.flat]  # type: ignore[misc]
+        array.flat[:] = [x.decode() if isinstance(x, bytes) else x for x in array.flat]
     except ValueError as error:
         raise InputError(
             f"input {spec.name!r} is not an array of strings: {error}.\n"

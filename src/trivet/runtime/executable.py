@@ -61,6 +61,7 @@ class Condition:
     """A guard on sizes, in the words of the model."""
 
     relation: str
+    """How the subject must compare: it is the left side for == and <=, and the right for >=."""
     subject: str
     origin: str
     left_axis: tuple[str, int] | None = None

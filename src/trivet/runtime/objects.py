@@ -33,9 +33,7 @@ class Objects:
     def texts(self, numbers: NDArray[np.int64]) -> NDArray[np.object_]:
         if self._texts is None:
             self._texts = [*self._given, *self._numbers]
-        found = np.empty(numbers.shape, object)
-        found.flat = [self._texts[number] for number in numbers.flat]  # type: ignore[misc]
-        return found
+        return np.array([self._texts[n] for n in numbers.flat], object).reshape(numbers.shape)
 
     def keep(self, item: Any, size: int = 0) -> NDArray[np.int64]:
         """A handle for `item`, which holds `size` bytes that no other item does."""

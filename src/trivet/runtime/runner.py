@@ -210,7 +210,7 @@ def _view(registers: Any, port: Port, dtype: np.dtype[Any]) -> NDArray[Any]:
     if not (size := math.prod(shape) * dtype.itemsize):
         return np.empty(shape, dtype)
     memory = (ctypes.c_char * size).from_address(registers[port.address])
-    return np.frombuffer(memory, dtype).reshape(shape)
+    return np.frombuffer(memoryview(memory), dtype).reshape(shape)
 
 
 def timed_out(context: Context) -> ResourceError:

@@ -25,7 +25,7 @@ class Context:
     opset: int = 0
     """Of the node's own domain."""
     place: tuple[int, ...] = ()
-    """The node's position in its graph, after that of each node around it. No other has the same."""
+    """The node's position in its graph, after that of each node around it. It is unique."""
 
     def strings(self, texts: Iterable[str], shape: Sequence[int] | None = None) -> Strings:
         """A constant tensor of strings, which is a vector unless it is given a shape."""

@@ -52,7 +52,7 @@ def extent(given: Value, subject: str) -> Dim:
 
 
 def renamed(size: Dim) -> Dim:
-    """A plain symbol for a size whose formula, from numbers found at run time, would help nobody."""
+    """A plain symbol in place of a long formula in numbers that are found at run time."""
     builder = current()
     if builder.sizes is None or builder.sizes.known_before_run(size) or size in dims.symbols(size):
         return size

@@ -29,6 +29,13 @@ def find(domain: str, name: str, opset: int) -> Any:
         return None
 
 
+def is_outdated(schema: Any) -> bool:
+    """Whether this version of an operator had been replaced by the oldest opset that we take."""
+    if schema is None or schema.domain or schema.since_version >= OLDEST_OPSET:
+        return False
+    return bool(find("", schema.name, OLDEST_OPSET).since_version != schema.since_version)
+
+
 def present(names: Sequence[str]) -> list[str]:
     """The names of inputs or outputs, without those left blank at the end."""
     return list(names[: max((i + 1 for i, name in enumerate(names) if name), default=0)])

@@ -115,6 +115,8 @@ class Scope:
             raise UnsupportedError(f"operator {title}")
         elif schema is None and not domain and onnx.defs.has(kind):
             raise ModelError(f"{title} does not exist in opset {opset}")
+        elif schemas.is_outdated(schema):
+            raise UnsupportedError(f"{title} of opset {opset}, which onnx.version_converter raises")
         node, attributes = self._resolved(node)
         if schema is not None:
             schemas.check(schema, node, attributes, opset)
@@ -146,10 +148,7 @@ class Scope:
                 f"the model names no opset for the domain {domain or 'ai.onnx'!r}.\n"
                 f"Fix: add it to the model's opset_import."
             )
-        opset = self.opsets.get(domain, 1)
-        if not domain and opset < schemas.OLDEST_OPSET and self.alias is None:
-            raise UnsupportedError(f"opset {opset}, which onnx.version_converter can raise")
-        return opset
+        return self.opsets.get(domain, 1)
 
     def _resolved(self, node: NodeProto) -> tuple[NodeProto, dict[str, AttributeProto]]:
         """A node of a function's body, with what the caller gave and left out put in."""
@@ -278,7 +277,7 @@ def _apply(
         raise InvalidNode(
             f"{title} cannot take ({found}) with these attributes: {error}"
         ) from error
-    results = [*made] if isinstance(made, Sequence) else [made]
+    results: list[Item | None] = [*made] if isinstance(made, Sequence) else [made]
     for position, (item, is_text) in enumerate(zip(results, texts or (), strict=False)):
         if is_text and isinstance(item, Value):
             results[position] = Strings(item)

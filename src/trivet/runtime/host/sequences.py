@@ -52,7 +52,7 @@ def split(objects: Objects, x: Array, lengths: Array, *, axis: int, keep: bool) 
             f"an axis of {size} cannot be split into lengths of {lengths.tolist()}.\n"
             f"Fix: give one positive length, or lengths that add up to {size}."
         )
-    stops = np.cumsum(lengths) if lengths.ndim else np.arange(0, size, lengths) + lengths
+    stops = np.cumsum(lengths) if lengths.ndim else np.arange(0, size, int(lengths)) + lengths
     objects.charge(x.nbytes + 128 * len(stops))
     parts = np.split(x.copy(), stops, axis)[:-1]
     return [objects.keep(Tensors(parts if keep else [part.squeeze(axis) for part in parts]))]

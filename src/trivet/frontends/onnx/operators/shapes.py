@@ -169,7 +169,7 @@ def split(
     elif num_outputs:
         each = dims.ceil_div(x.shape[axis], num_outputs)
         lengths = [each] * (outputs - 1) + [x.shape[axis] - each * (outputs - 1)]
-        current().require(0, "<=", lengths[-1], "the least size")
+        current().require(0, "<=", lengths[-1], "a size")
     else:
         lengths = [x.shape[axis] // outputs] * outputs
     if len(lengths) != outputs or num_outputs not in (0, outputs):

@@ -166,7 +166,7 @@ def pad(
     for axis, first, last in zip(chosen, amounts, amounts[len(chosen) :], strict=False):
         before[axis], after[axis] = dims.maximum(first, 0), dims.maximum(last, 0)
         length = x.shape[axis] + (first - before[axis]) + (last - after[axis])
-        current().require(0, "<=", length, "the least size")
+        current().require(0, "<=", length, "a size")
         x = ops.narrow(x, axis, before[axis] - first, length)
     return ops.pad(
         x, before, after, ops.reshape(value, ()) if isinstance(value, Value) else value or 0

@@ -152,7 +152,7 @@ class _Attention:
                 return value
 
             total = self._fold(0.0, Expr.__add__, weight)
-            k.store(self.per_row, row, 1 / total)
+            k.store(self.per_row, row, 1 / k.select(total < 1, 1.0, total))
             if self.node["forgives"]:
                 with k.when(total.differs(total)):
                     k.store(self.per_row, row, k.constant(1, self.dtype))
