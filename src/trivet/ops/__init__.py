@@ -48,8 +48,19 @@ from trivet.ops.elementwise import (
     tanh,
 )
 from trivet.ops.host import host
-from trivet.ops.indexing import gather, take, true_positions, update
-from trivet.ops.reductions import MAX, MIN, PRODUCT, SUM, mean, reduce, reduce_window
+from trivet.ops.indexing import gather, scatter, take, true_positions, update
+from trivet.ops.reductions import (
+    LOG_SUM,
+    MAX,
+    MIN,
+    PRODUCT,
+    SUM,
+    Monoid,
+    mean,
+    reduce,
+    reduce_window,
+)
+from trivet.ops.scans import argsort, cumulate
 from trivet.ops.views import (
     broadcast,
     broadcast_to,
@@ -66,6 +77,7 @@ from trivet.ops.views import (
 )
 
 __all__ = [
+    "LOG_SUM",
     "MAX",
     "MIN",
     "PRODUCT",
@@ -73,9 +85,11 @@ __all__ = [
     "Composite",
     "Contraction",
     "Lowered",
+    "Monoid",
     "Site",
     "absolute",
     "add",
+    "argsort",
     "atan",
     "attention",
     "bind",
@@ -95,6 +109,7 @@ __all__ = [
     "conv",
     "convert",
     "cos",
+    "cumulate",
     "divide",
     "dot",
     "equal",
@@ -132,6 +147,7 @@ __all__ = [
     "remainder",
     "reshape",
     "round_even",
+    "scatter",
     "select",
     "shift_left",
     "shift_right",

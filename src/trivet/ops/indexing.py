@@ -11,12 +11,12 @@ from trivet.ir.builder import current, emit
 from trivet.ir.dims import Dim
 from trivet.ir.dtypes import Array
 from trivet.ir.graph import Contract, InvalidNode, Node, Role, TensorType, Value
-from trivet.ir.indices import Index
+from trivet.ir.indices import Index, Shape
 from trivet.kir.nodes import Expr
 from trivet.ops.contract import Site, check_axis, check_dtype, check_shape, replaced
 from trivet.ops.control import bind
 from trivet.ops.elementwise import convert
-from trivet.ops.reductions import SUM, reduce
+from trivet.ops.reductions import SUM, Monoid, reduce
 from trivet.ops.views import View, broadcast, narrow, reshape
 
 
@@ -43,21 +43,11 @@ class Gather(View):
         shape = positions[0].shape
         for other in positions[1:]:
             check_shape(other.shape, shape, "the indices")
-        if len(axes) != x.rank or axes.count(None) != len(positions):
-            raise InvalidNode(f"the indices do not fit the {x.rank} axes of the data")
-        for size, axis in zip(x.shape, axes, strict=True):
-            if axis is not None:
-                current().require(shape[axis], "<=", size, f"axis {axis} of the indices")
+        _check_axes(x, shape, len(positions), axes)
         return TensorType(x.dtype, shape)
 
     def evaluate(self, x: Array, *positions: Array, axes: tuple[int | None, ...]) -> Array:
-        given, grid = iter(positions), np.indices(positions[0].shape, sparse=True)
-        index = [next(given).astype(np.int64) if axis is None else grid[axis] for axis in axes]
-        for found, extent in zip(index, x.shape, strict=True):
-            wrong = found[(found < -extent) | (found >= extent)]
-            if wrong.size:
-                raise IndexOutOfRange(int(wrong[0]), extent)
-        return np.asarray(x[tuple(index)], x.dtype)
+        return np.asarray(x[_numpy_index(x, positions[0].shape, positions, axes)], x.dtype)
 
     def evaluate_dims(self, x: Array, *positions: Array, axes: Index) -> Array | None:
         known = all(isinstance(i, int) for position in positions for i in position.flat)
@@ -73,6 +63,65 @@ class Gather(View):
             for size, axis in zip(x.shape, node["axes"], strict=True)
         ]
         return site.read(x, tuple(source))
+
+
+class Scatter(Contract):
+    """The first operand, with each element of the second put where `gather` would take it from.
+
+    The other operands are indices. They have the axes of the updates, but may be 1 long on any.
+    Updates are applied in row-major order: each replaces the element that is there, or is joined
+    to it `by` a monoid. It works in place where it can.
+    """
+
+    role = Role.OPAQUE
+
+    def __call__(
+        self,
+        x: Value,
+        updates: Value,
+        positions: Sequence[Value],
+        axes: Sequence[int | None],
+        by: Monoid | None = None,
+    ) -> Value:
+        dtype = check_dtype(self, dtypes.ANY, x.type, updates.type)
+        operands = (convert(y, dtype.computed) if by else y for y in (x, updates))
+        return convert(emit(self, *operands, *positions, axes=tuple(axes), by=by), dtype)
+
+    def infer(
+        self,
+        x: TensorType,
+        updates: TensorType,
+        *positions: TensorType,
+        axes: tuple[int | None, ...],
+        by: Monoid | None,
+    ) -> TensorType:
+        for position in positions:
+            check_dtype(self, dtypes.SIGNED, position)
+            if position.rank != updates.rank:
+                raise InvalidNode(f"the indices are {position}, but the updates are {updates}")
+            pairs = zip(position.shape, updates.shape, strict=True)
+            check_shape(position.shape, tuple(1 if n == 1 else m for n, m in pairs), "the indices")
+        _check_axes(x, updates.shape, len(positions), axes)
+        accepts = by.accepts() if by else dtypes.ANY
+        return TensorType(check_dtype(self, accepts, x, updates), x.shape)
+
+    def evaluate(
+        self,
+        x: Array,
+        updates: Array,
+        *positions: Array,
+        axes: tuple[int | None, ...],
+        by: Monoid | None,
+    ) -> Array:
+        result = x.copy()
+        index = _numpy_index(x, updates.shape, positions, axes)
+        places = np.broadcast_to(np.arange(x.size).reshape(x.shape)[index], updates.shape).ravel()
+        if by:
+            by.ufunc.at(result.reshape(-1), places, updates.ravel())
+        else:
+            places, last = np.unique(places[::-1], return_index=True)
+            result.flat[places] = updates.ravel()[::-1][last]
+        return result
 
 
 class Update(Contract):
@@ -116,6 +165,7 @@ class TruePositions(Contract):
 
 
 gather = Gather("gather")
+scatter = Scatter("scatter")
 update = Update("update")
 true_positions = TruePositions("true_positions")
 
@@ -133,3 +183,25 @@ def take(x: Value, positions: Value, axis: int) -> Value:
         return reshape(narrow(x, axis, position if position >= 0 else size + position, 1), shape)
     spread = broadcast(positions, shape, range(axis, axis + positions.rank))
     return gather(x, [spread], [*range(axis), None, *range(axis + positions.rank, len(shape))])
+
+
+def _check_axes(x: TensorType, shape: Shape, indices: int, axes: Sequence[int | None]) -> None:
+    if len(axes) != x.rank or axes.count(None) != indices:
+        raise InvalidNode(f"the indices do not fit the {x.rank} axes of the data")
+    for size, axis in zip(x.shape, axes, strict=True):
+        if axis is not None:
+            current().require(shape[axis], "<=", size, f"axis {axis} of the indices")
+
+
+def _numpy_index(
+    x: Array, shape: Sequence[int], positions: Sequence[Array], axes: Sequence[int | None]
+) -> tuple[Array, ...]:
+    """The place in `x` of each element of `shape`."""
+    given = (np.broadcast_to(position.astype(np.int64), shape) for position in positions)
+    grid = np.indices(shape, sparse=True)
+    index = tuple(next(given) if axis is None else grid[axis] for axis in axes)
+    for found, extent in zip(index, x.shape, strict=True):
+        wrong = found[(found < -extent) | (found >= extent)]
+        if wrong.size:
+            raise IndexOutOfRange(int(wrong[0]), extent)
+    return index

@@ -16,7 +16,7 @@ from trivet.ir.dims import Dim
 from trivet.ir.dtypes import Array, DType
 from trivet.ir.graph import InvalidNode, Node, Role, TensorType, Value
 from trivet.ir.indices import Index, Shape
-from trivet.kir import semantics
+from trivet.kir import elementary, semantics
 from trivet.kir.nodes import Expr
 from trivet.kir.summation import SUM_BLOCK, SUM_LANES, tree
 from trivet.ops.contract import Lowered, Site, check_axis, check_dtype, replaced
@@ -38,19 +38,46 @@ class Monoid:
     def accepts(self) -> frozenset[DType]:
         return semantics.OPS[self.op].accepts
 
+    def join(self, a: Expr, b: Expr) -> Expr:
+        return a.builder.apply(self.op, a, b)
+
+    def running(self, x: Array, axis: int) -> Array:
+        """What `evaluate` gives for each prefix along an axis."""
+        start = x.dtype.type(self.identity(dtypes.from_numpy(x.dtype)))
+        joined = np.asarray(self.ufunc(start, x))
+        return self._signed(self.ufunc.accumulate(joined, axis, x.dtype), x, "accumulate", axis)
+
     def evaluate(self, x: Array, axes: int | tuple[int, ...]) -> Array:
         start = self.identity(dtypes.from_numpy(x.dtype))
         result = np.asarray(self.ufunc.reduce(x, axes, x.dtype, initial=start))
+        return self._signed(result, x, "reduce", axes)
+
+    def _signed(self, result: Array, x: Array, method: str, axes: int | tuple[int, ...]) -> Array:
+        """Gives a zero the sign that it should have, since NumPy's zeros tie."""
         if x.dtype.kind != "f" or self.op not in ("min", "max"):
             return result
-        negative = (np.any if self.op == "min" else np.all)(np.signbit(x), axes)
-        return np.where(np.signbit(result) == negative, result, -result)  # NumPy's zeros tie
+        signs = np.logical_or if self.op == "min" else np.logical_and
+        negative = getattr(signs, method)(np.signbit(x), axes)
+        return np.where(np.signbit(result) == negative, result, -result)
+
+
+class _LogSum(Monoid):
+    """Adds numbers that are held as their logarithms."""
+
+    def accepts(self) -> frozenset[DType]:
+        return semantics.FLOAT
+
+    def join(self, a: Expr, b: Expr) -> Expr:
+        k = a.builder
+        gap = k.select(a.equals(b), 0.0, -abs(a - b))  # equal infinities have no difference
+        return k.apply("max", a, b) + elementary.log1p(k, elementary.exp(k, gap))
 
 
 SUM = Monoid("add", lambda dtype: 0, np.add)
 PRODUCT = Monoid("mul", lambda dtype: 1, np.multiply)
 MAX = Monoid("max", lambda dtype: dtype.lowest, np.maximum)
 MIN = Monoid("min", lambda dtype: dtype.highest, np.minimum)
+LOG_SUM = _LogSum("log_sum", lambda dtype: dtype.lowest, np.logaddexp)
 
 
 class Reduce(Lowered):
@@ -173,7 +200,7 @@ def fold_over(
     result = k.variable(k.constant(by.identity(dtype), dtype, site.width))
     with ExitStack() as loops:
         index = [loops.enter_context(k.loop(0, size)) for size in shape]
-        result.value = k.apply(by.op, result.value, element(*index))
+        result.value = by.join(result.value, element(*index))
     return result.value
 
 

@@ -8,7 +8,7 @@ from trivet.passes.fusion import fuse
 from trivet.passes.groups import LIGHT
 from trivet.passes.rewriter import decompose
 from trivet.plan.providers import GENERIC, Provider, Query, Tier
-from trivet.targets.generic import indexing, nest
+from trivet.targets.generic import indexing, nest, scans
 
 LOWERED: dict[Contract | None, int] = {None: 1} | {
     op: op.version
@@ -36,6 +36,9 @@ TIER = Tier(
     providers=(
         Provider("generic.loops", LOWERED, nest.build, scratch="the lanes of a sum"),
         Provider("generic.update", {ops.update: 1}, indexing.update),
+        Provider("generic.scatter", {ops.scatter: 1}, indexing.scatter),
+        Provider("generic.cumulate", {ops.cumulate: 1}, scans.cumulate),
+        Provider("generic.argsort", {ops.argsort: 1}, scans.argsort, scratch="a heap for one row"),
         Provider("generic.true_positions", {ops.true_positions: 1}, indexing.true_positions),
         Provider("generic.decompose", _COMPOSITES, _in_parts),
     ),
