@@ -13,8 +13,8 @@ from trivet.ir import dims, dtypes
 from trivet.ir.builder import current, emit
 from trivet.ir.constants import constant
 from trivet.ir.dims import Dim
-from trivet.ir.dtypes import ANY, BOOL, FLOAT, Array, DType
-from trivet.ir.graph import Node, Role, TensorType, Value
+from trivet.ir.dtypes import ANY, BOOL, FLOAT, INTEGER, NUMBER, Array, DType, Specials
+from trivet.ir.graph import InvalidNode, Node, Role, TensorType, Value
 from trivet.ir.indices import Index
 from trivet.kir import elementary, narrow, semantics
 from trivet.kir.builder import KernelBuilder
@@ -22,11 +22,14 @@ from trivet.kir.nodes import Expr
 from trivet.ops.contract import Lowered, Site, check_dtype, check_shape
 from trivet.ops.views import broadcast_to, common_shape
 
+_HIGHEST_DEGREE = 4
+"""Of a power of a size that stays a formula."""
+
 
 class Elementwise(Lowered):
     """An op whose operands have one dtype and one shape.
 
-    `evaluate` and `scalar` see narrow floats as f32, and their result is rounded afterwards.
+    `evaluate` and `scalar` see narrow types widened, and their result is rounded afterwards.
     `on_dims` folds shape arithmetic, and may give None where it cannot.
     """
 
@@ -59,7 +62,10 @@ class Elementwise(Lowered):
     def evaluate(self, *operands: Array) -> Array:
         dtype = dtypes.from_numpy(operands[-1].dtype)
         result = self._evaluate(*map(widened, operands))
-        return np.asarray(result, (self.returns or dtype).numpy)
+        dtype = self.returns or dtype
+        if dtype in dtypes.COMPACT:
+            return convert.evaluate(np.asarray(result), dtype=dtype)
+        return np.asarray(result, dtype.numpy)
 
     def evaluate_dims(self, *operands: Array) -> Array | None:
         if self._on_dims is None:
@@ -97,9 +103,17 @@ class Convert(Lowered):
 
     def evaluate(self, x: Array, *, dtype: DType) -> Array:
         x = widened(x)
-        if dtype.is_narrow and x.dtype != np.float32:
-            x = _rounded_to_odd(x)
-        return semantics.cast(x, dtype)
+        if not dtype.is_narrow:
+            return semantics.cast(x, dtype)
+        if dtype.is_integer:
+            whole = semantics.cast(x, dtypes.i32).astype(np.uint8)
+            return np.asarray(whole & ((1 << dtype.bits) - 1)).view(dtype.numpy)
+        x = x if x.dtype == np.float32 else _rounded_to_odd(x)
+        if dtype is dtypes.f8e8m0:  # ml_dtypes rounds f32's subnormals up, and not to nearest
+            x = np.where((x > 0) & (x < 1.5 * dtype.lowest), dtype.lowest, x)
+        elif dtype.specials is Specials.NONE:
+            x = np.where(np.isnan(x), 0, x)
+        return x.astype(dtype.numpy)
 
     def evaluate_dims(self, x: Array, *, dtype: DType) -> Array | None:
         if not dtype.is_signed or dtype.bits < 32:
@@ -113,8 +127,36 @@ class Convert(Lowered):
         return narrow.rounded(site.k, x, dtype) if dtype.is_narrow else x.cast(dtype)
 
 
+class Bitcast(Lowered):
+    """The same bits as another type. Any bits but zeros make a true bool."""
+
+    role = Role.ELEMENTWISE
+    folds = True
+
+    def __call__(self, x: Value, dtype: DType) -> Value:
+        return x if x.dtype is dtype else emit(self, x, dtype=dtype)
+
+    def infer(self, x: TensorType, *, dtype: DType) -> TensorType:
+        if x.dtype.bits != dtype.bits:
+            raise InvalidNode(f"{x.dtype} has {x.dtype.bits} bits, but {dtype} has {dtype.bits}")
+        return TensorType(dtype, x.shape)
+
+    def evaluate(self, x: Array, *, dtype: DType) -> Array:
+        return np.asarray(x.view(np.uint8) != 0) if dtype in BOOL else x.view(dtype.numpy)
+
+    def lower(self, site: Site, node: Node, index: Index) -> Expr:
+        (x,), dtype = node.inputs, node.output.dtype
+        bits = site.read(x, index)
+        if x.dtype.is_narrow:
+            bits = narrow.narrow(site.k, bits, x.dtype)
+        bits = bits.cast(dtypes.u8) if x.dtype in BOOL else bits
+        if dtype.is_narrow:
+            return narrow.widen(site.k, bits.bitcast(dtype.stored), dtype)
+        return bits.differs(0) if dtype in BOOL else bits.bitcast(dtype)
+
+
 def widened(x: Array) -> Array:
-    """Narrow floats as f32, and anything else as it is."""
+    """An array in its dtype's `computed` type."""
     return x.astype(dtypes.from_numpy(x.dtype).computed.numpy, copy=False)
 
 
@@ -146,9 +188,10 @@ def _instruction(
 ) -> Elementwise:
     """An op that is one op of kernel IR, whose definition it shares."""
     rule = semantics.OPS[op]
+    accepts = rule.accepts | FLOAT if dtypes.f32 in rule.accepts else rule.accepts
     return Elementwise(
         name,
-        accepts=rule.accepts | FLOAT if dtypes.f32 in rule.accepts else rule.accepts,
+        accepts=ANY if rule.accepts == semantics.ANY else accepts,
         evaluate=rule.evaluate,
         scalar=lambda k, *operands: k.apply(op, *operands),
         exact=True,
@@ -165,6 +208,19 @@ def _on_naturals(name: str) -> Callable[[Dim, Dim], Dim | None]:
         return dims.OPERATIONS[name](a, b) if natural else None
 
     return apply
+
+
+def _dims_modulo(a: Dim, b: Dim) -> Dim | None:
+    return dims.modulo(a, b) if current().decide(1, b, usually=True) else None
+
+
+def _dims_power(a: Dim, b: Dim) -> Dim | None:
+    return dims.product([a] * b) if isinstance(b, int) and 0 <= b <= _HIGHEST_DEGREE else None
+
+
+def _integer_power(x: Array, y: Array) -> Array:
+    result = np.power(x, np.where(y < 0, y & 1, y))
+    return np.where((y < 0) & (np.abs(x) != 1), 0, result)
 
 
 def _dims_ordered(a: Dim, b: Dim) -> bool | None:
@@ -189,7 +245,6 @@ add = _instruction("add", "add", operator.add)
 subtract = _instruction("subtract", "sub", operator.sub)
 multiply = _instruction("multiply", "mul", operator.mul)
 divide = _instruction("divide", "div", _on_naturals("//"))
-remainder = _instruction("remainder", "rem", _on_naturals("%"))
 negate = _instruction("negate", "neg", operator.neg)
 absolute = _instruction("absolute", "abs", lambda a: dims.maximum(a, -a))
 minimum = _instruction("minimum", "min", dims.minimum)
@@ -209,7 +264,35 @@ not_equal = _instruction("not_equal", "ne")
 less = _instruction("less", "lt", lambda a, b: _dims_ordered(a + 1, b))
 less_equal = _instruction("less_equal", "le", _dims_ordered)
 
+remainder = Elementwise(
+    "remainder",
+    accepts=NUMBER,
+    evaluate=np.fmod,
+    scalar=elementary.remainder,
+    exact=True,
+    on_dims=_on_naturals("%"),
+)
+"""Has the sign of the dividend."""
+modulo = Elementwise(
+    "modulo",
+    accepts=NUMBER,
+    evaluate=np.mod,
+    scalar=elementary.modulo,
+    exact=True,
+    on_dims=_dims_modulo,
+)
+"""Has the sign of the divisor."""
+integer_power = Elementwise(
+    "integer_power",
+    accepts=INTEGER,
+    evaluate=_integer_power,
+    scalar=elementary.integer_power,
+    exact=True,
+    on_dims=_dims_power,
+)
+
 convert = Convert("convert")
+bitcast = Bitcast("bitcast")
 select = Select(
     "select",
     accepts=ANY,
@@ -228,6 +311,14 @@ power = Elementwise("power", accepts=FLOAT, evaluate=np.power, scalar=elementary
 sin = Elementwise("sin", accepts=FLOAT, evaluate=np.sin, scalar=elementary.sin)
 cos = Elementwise("cos", accepts=FLOAT, evaluate=np.cos, scalar=elementary.cos)
 atan = Elementwise("atan", accepts=FLOAT, evaluate=np.arctan, scalar=elementary.atan)
+tan = Elementwise("tan", accepts=FLOAT, evaluate=np.tan, scalar=elementary.tan)
+asin = Elementwise("asin", accepts=FLOAT, evaluate=np.arcsin, scalar=elementary.asin)
+acos = Elementwise("acos", accepts=FLOAT, evaluate=np.arccos, scalar=elementary.acos)
+sinh = Elementwise("sinh", accepts=FLOAT, evaluate=np.sinh, scalar=elementary.sinh)
+cosh = Elementwise("cosh", accepts=FLOAT, evaluate=np.cosh, scalar=elementary.cosh)
+asinh = Elementwise("asinh", accepts=FLOAT, evaluate=np.arcsinh, scalar=elementary.asinh)
+acosh = Elementwise("acosh", accepts=FLOAT, evaluate=np.arccosh, scalar=elementary.acosh)
+atanh = Elementwise("atanh", accepts=FLOAT, evaluate=np.arctanh, scalar=elementary.atanh)
 tanh = Elementwise("tanh", accepts=FLOAT, evaluate=np.tanh, scalar=elementary.tanh)
 erf = Elementwise(
     "erf", accepts=FLOAT, evaluate=np.frompyfunc(math.erf, 1, 1), scalar=elementary.erf

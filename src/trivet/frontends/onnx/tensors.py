@@ -17,21 +17,35 @@ from trivet.ir.constants import LARGEST_CONSTANT
 from trivet.ir.dtypes import Array, DType
 from trivet.ir.graph import Value
 
-_DTYPES: dict[int, DType] = {
-    TensorProto.BOOL: dtypes.boolean,
-    TensorProto.INT8: dtypes.i8,
-    TensorProto.INT16: dtypes.i16,
-    TensorProto.INT32: dtypes.i32,
-    TensorProto.INT64: dtypes.i64,
-    TensorProto.UINT8: dtypes.u8,
-    TensorProto.UINT16: dtypes.u16,
-    TensorProto.UINT32: dtypes.u32,
-    TensorProto.UINT64: dtypes.u64,
-    TensorProto.FLOAT16: dtypes.f16,
-    TensorProto.BFLOAT16: dtypes.bf16,
-    TensorProto.FLOAT: dtypes.f32,
-    TensorProto.DOUBLE: dtypes.f64,
+_BY_NAME = {
+    "BOOL": dtypes.boolean,
+    "INT8": dtypes.i8,
+    "INT16": dtypes.i16,
+    "INT32": dtypes.i32,
+    "INT64": dtypes.i64,
+    "UINT8": dtypes.u8,
+    "UINT16": dtypes.u16,
+    "UINT32": dtypes.u32,
+    "UINT64": dtypes.u64,
+    "FLOAT16": dtypes.f16,
+    "BFLOAT16": dtypes.bf16,
+    "FLOAT": dtypes.f32,
+    "DOUBLE": dtypes.f64,
+    "FLOAT8E4M3FN": dtypes.f8e4m3fn,
+    "FLOAT8E4M3FNUZ": dtypes.f8e4m3fnuz,
+    "FLOAT8E5M2": dtypes.f8e5m2,
+    "FLOAT8E5M2FNUZ": dtypes.f8e5m2fnuz,
+    "FLOAT8E8M0": dtypes.f8e8m0,
+    "FLOAT6E2M3": dtypes.f6e2m3,
+    "FLOAT6E3M2": dtypes.f6e3m2,
+    "FLOAT4E2M1": dtypes.f4e2m1,
+    "INT4": dtypes.i4,
+    "UINT4": dtypes.u4,
+    "INT2": dtypes.i2,
+    "UINT2": dtypes.u2,
 }
+# An older onnx does not have every name.
+_DTYPES = {code: _BY_NAME[name] for name, code in TensorProto.DataType.items() if name in _BY_NAME}
 
 
 def dtype_of(code: int) -> DType:
@@ -79,19 +93,37 @@ def array_of(tensor: TensorProto, source: OnnxSource) -> Array:
     dtype, shape = dtype_of(tensor.data_type), tuple(tensor.dims)
     if min(shape, default=0) < 0:
         raise ModelError(f"its shape is {shape}, which has a negative size")
-    size = math.prod(shape) * dtype.size
+    count = math.prod(shape)
+    size = -(-count * dtype.bits // 8)
     try:
         if tensor.data_location == TensorProto.EXTERNAL:
             data = _external(tensor, size, source)
         elif tensor.HasField("raw_data"):
             data = np.frombuffer(tensor.raw_data, np.uint8)
+        elif dtype.bits in (2, 4):  # each number of the list is one packed byte
+            data = np.array(tensor.int32_data, np.int32).astype(np.uint8)
         else:
             return numpy_helper.to_array(tensor)
         if data.size != size:
             raise ModelError(f"it has {data.size:,} bytes, but {dtype}{list(shape)} takes {size:,}")
+        data = _unpacked(data, dtype.bits)[:count] if dtype.unused_bits else data
         return (data != 0 if dtype is dtypes.boolean else data.view(dtype.numpy)).reshape(shape)
     except (ValueError, OverflowError) as error:
         raise ModelError(f"its data does not fit {dtype}{list(shape)}: {error}") from None
+
+
+def _unpacked(data: Array, bits: int) -> Array:
+    """A byte for each run of `bits` bits, which are counted from the low end of the first byte."""
+    period = math.lcm(bits, 8)
+    groups = np.pad(data, (0, -data.size % (period // 8))).reshape(-1, period // 8)
+    codes = np.empty((len(groups), period // bits), np.uint8)
+    for column in range(period // bits):
+        byte, shift = divmod(column * bits, 8)
+        code = groups[:, byte] >> shift
+        if shift + bits > 8:
+            code |= groups[:, byte + 1] << (8 - shift)
+        codes[:, column] = code & ((1 << bits) - 1)
+    return codes.reshape(-1)
 
 
 def _external(tensor: TensorProto, size: int, source: OnnxSource) -> Array:

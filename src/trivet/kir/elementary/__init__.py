@@ -1,21 +1,34 @@
-"""The math library: straight-line kernel IR for f32 and f64, at any vector width."""
+"""The math library: kernel IR at any vector width, which has no loop except in `iterated`."""
 
 from trivet.kir.elementary.error_function import erf
 from trivet.kir.elementary.exponential import exp, expm1, flushed_exp, logistic, tanh
+from trivet.kir.elementary.hyperbolic import acosh, asinh, atanh, cosh, sinh
+from trivet.kir.elementary.iterated import integer_power, modulo, remainder
 from trivet.kir.elementary.logarithm import log, log1p, power
-from trivet.kir.elementary.trigonometric import atan, cos, sin
+from trivet.kir.elementary.trigonometric import acos, asin, atan, cos, sin, tan
 
 __all__ = [
+    "acos",
+    "acosh",
+    "asin",
+    "asinh",
     "atan",
+    "atanh",
     "cos",
+    "cosh",
     "erf",
     "exp",
     "expm1",
     "flushed_exp",
+    "integer_power",
     "log",
     "log1p",
     "logistic",
+    "modulo",
     "power",
+    "remainder",
     "sin",
+    "sinh",
+    "tan",
     "tanh",
 ]

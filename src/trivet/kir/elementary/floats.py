@@ -1,4 +1,4 @@
-"""The bit layout of f32 and f64, and the small steps that the functions on them share."""
+"""The bit layout of floats, and the small steps that the functions on them share."""
 
 from __future__ import annotations
 
@@ -15,10 +15,11 @@ from trivet.kir.nodes import Expr
 
 @dataclass(frozen=True)
 class Layout:
-    """An IEEE 754 format: a sign bit, an exponent field, and a fraction field."""
+    """A format like IEEE 754's: a sign bit, an exponent field, and a fraction field."""
 
     exponent_bits: int
     fraction_bits: int
+    bias: int
 
     @property
     def bits(self) -> int:
@@ -31,10 +32,6 @@ class Layout:
     @property
     def signed(self) -> DType:
         return dtypes.signed(self.bits)
-
-    @property
-    def bias(self) -> int:
-        return (1 << (self.exponent_bits - 1)) - 1
 
     @property
     def sign_mask(self) -> int:
@@ -56,7 +53,7 @@ class Layout:
 
 def layout_of(dtype: DType) -> Layout:
     info = ml_dtypes.finfo(dtype.numpy)  # type: ignore[no-untyped-call, unused-ignore]
-    return Layout(int(info.nexp), int(info.nmant))
+    return Layout(int(info.nexp), int(info.nmant), 1 - int(info.minexp))
 
 
 def significand(x: Expr) -> Expr:

@@ -1,4 +1,4 @@
-"""Sine, cosine and arctangent, accurate for every finite argument."""
+"""Sine, cosine, tangent and their inverses, accurate for every finite argument."""
 
 from __future__ import annotations
 
@@ -25,6 +25,22 @@ def cos(k: KernelBuilder, x: Expr) -> Expr:
     return _shifted_sine(k, abs(x), quarter_turns=1)
 
 
+def tan(k: KernelBuilder, x: Expr) -> Expr:
+    quadrant, sine, cosine = _in_quadrant(k, abs(x))
+    even = (quadrant & 1).equals(0)
+    ratio = k.select(even, sine, -cosine) / k.select(even, cosine, sine)
+    negative = x.bitcast(layout_of(x.dtype).signed) < 0
+    return k.select(abs(x) < math.inf, k.select(negative, -ratio, ratio), math.nan)
+
+
+def asin(k: KernelBuilder, x: Expr) -> Expr:
+    return atan(k, x / k.apply("sqrt", k.fma(-x, x, 1)))
+
+
+def acos(k: KernelBuilder, x: Expr) -> Expr:
+    return atan(k, k.apply("sqrt", (1 - x) / (1 + x))) * 2
+
+
 def atan(k: KernelBuilder, x: Expr) -> Expr:
     magnitude = abs(x)
     steep = magnitude > 1
@@ -37,16 +53,22 @@ def atan(k: KernelBuilder, x: Expr) -> Expr:
 
 def _shifted_sine(k: KernelBuilder, x: Expr, quarter_turns: Expr | int) -> Expr:
     """sin(x + quarter_turns pi/2), for an x that is not negative."""
+    quadrant, sine, cosine = _in_quadrant(k, x)
+    quadrant += quarter_turns
+    result = k.select((quadrant & 1).equals(0), sine, cosine)
+    result = k.select((quadrant & 2).equals(0), result, -result)
+    return k.select(x < math.inf, result, math.nan)
+
+
+def _in_quadrant(k: KernelBuilder, x: Expr) -> tuple[Expr, Expr, Expr]:
+    """q, sin(r) and cos(r) for x = q pi/2 + r, which must not be negative."""
     quadrant, reduced = _reduce(k, x)
     small = x < 1
-    quadrant = k.select(small, 0, quadrant) + quarter_turns
     r, r_low = k.select(small, x, reduced.high), k.select(small, 0, reduced.low)
     square = r * r
     sine = r + k.fma(r * square, polynomial(k, square, tables.SIN[x.dtype]), r_low)
     cosine = 1 + k.fma(square, polynomial(k, square, tables.COS[x.dtype]), -r * r_low)
-    result = k.select((quadrant & 1).equals(0), sine, cosine)
-    result = k.select((quadrant & 2).equals(0), result, -result)
-    return k.select(x < math.inf, result, math.nan)
+    return k.select(small, 0, quadrant), sine, cosine
 
 
 def _reduce(k: KernelBuilder, x: Expr) -> tuple[Expr, Pair]:
