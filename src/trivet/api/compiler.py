@@ -17,13 +17,14 @@ from trivet.ir.printer import format_module
 from trivet.ir.sizes import Sizes
 from trivet.ir.verifier import verify
 from trivet.kir.printer import format_kernel
+from trivet.passes import batching
 from trivet.plan.fingerprint import fingerprint
 from trivet.plan.plan import describe, describe_reference, make_layout
 from trivet.plan.providers import Isa
 from trivet.runtime.arguments import Shapes
 from trivet.runtime.executable import Signature, TensorSpec
 from trivet.runtime.native import default_float_mode
-from trivet.runtime.report import Memory, Plan
+from trivet.runtime.report import Batching, Memory, Plan
 from trivet.runtime.runner import Runner, check_memory
 from trivet.targets import reference
 from trivet.targets.cpu import isas
@@ -92,6 +93,9 @@ def _compile(module: Module, settings: Settings, shared: Sequence[Array]) -> Var
     if (isa := _isa(settings)) is None:
         engine = reference.Interpreter(module, settings.memory_limit)
         plan = describe_reference(module)
+        verdict, packing = batching.analyse(module)
+        if packing is not None:
+            verdict, packing = Batching("loop", "NumPy's rounding depends on the batch size"), None
     else:
         module = passes.run(module, "recovered")
         layout = make_layout(passes.run(module, "simplified", "fused"), TIERS, isa)
@@ -99,6 +103,7 @@ def _compile(module: Module, settings: Settings, shared: Sequence[Array]) -> Var
         executable = build_executable(layout, isa, shared)
         engine = Runner(executable, settings.threads, settings.memory_limit)
         plan = describe(layout, isa)
+        verdict, packing = batching.analyse(module)
     signature = signature_of(module)
     plain = all(
         spec.is_numeric for spec in signature.inputs + signature.outputs + signature.defaults
@@ -106,12 +111,13 @@ def _compile(module: Module, settings: Settings, shared: Sequence[Array]) -> Var
     hosted = any(node.op is ops.host for node in module.graph.walk())
     return Variant(
         engine,
-        plan,
+        replace(plan, batching=verdict),
         signature,
         fingerprint(module.digest, module, settings.target),
         ranks=tuple((parameter.name, parameter.type.rank) for parameter in module.parameters),
         pinned=module.pinned,
         texts=module.texts if hosted or not plain else None,
+        packing=packing,
     )
 
 

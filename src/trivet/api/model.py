@@ -5,16 +5,17 @@ from __future__ import annotations
 import math
 import numbers
 import operator
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal, overload
 
 import numpy as np
 
+from trivet.api.batching import Batch, Request
 from trivet.api.settings import Settings
 from trivet.api.variant import Variant
 from trivet.api.variants import Variants
-from trivet.errors import InputError
+from trivet.errors import Error, InputError
 from trivet.runtime import arguments, boundary
 from trivet.runtime.executable import TensorSpec
 from trivet.runtime.machine import machine_memory
@@ -72,12 +73,61 @@ class Model:
         inputs, shapes = self._checked(feeds)
         variant, call = self._variants.prepare(shapes, inputs)
         context = NO_CONTEXT if timeout is None else _timed(timeout)
-        if variant.texts is None:
-            arrays = variant.engine.run(call, list(inputs.values()), context)
-        else:
-            arrays = self._run_with_objects(variant, call, inputs, context)
-        results = dict(zip(self._output_names, arrays, strict=True))
-        return results if wanted is None else {name: results[name] for name in wanted}
+        return self._named(self._execute(variant, call, inputs, context), wanted)
+
+    @overload
+    def run_batch(
+        self,
+        feeds: Iterable[Mapping[str, Any]],
+        outputs: Sequence[str] | None = None,
+        timeout: float | None = None,
+        *,
+        return_errors: Literal[False] = False,
+    ) -> list[dict[str, Any]]: ...
+
+    @overload
+    def run_batch(
+        self,
+        feeds: Iterable[Mapping[str, Any]],
+        outputs: Sequence[str] | None = None,
+        timeout: float | None = None,
+        *,
+        return_errors: bool,
+    ) -> list[dict[str, Any] | Error]: ...
+
+    def run_batch(
+        self,
+        feeds: Iterable[Mapping[str, Any]],
+        outputs: Sequence[str] | None = None,
+        timeout: float | None = None,
+        *,
+        return_errors: bool = False,
+    ) -> list[Any]:
+        """For each caller's inputs, the very bits that `run` would give.
+
+        Callers are packed into one call where their rows provably cannot affect each other:
+        `explain().batching` tells. The `timeout` is for them all. The error of the first caller
+        that fails is raised, or with `return_errors` each stands in place of its caller's outputs.
+        """
+        if isinstance(feeds, Mapping | str) or not isinstance(feeds, Iterable):
+            raise InputError(
+                f"run_batch takes a list with a dict for each caller, not a {type(feeds).__name__}."
+                f"\nFix: pass [feeds_a, feeds_b], or use run for one caller."
+            )
+        wanted = None if outputs is None else self._wanted(outputs)
+        batch = Batch(self._execute, self._settings.memory_limit, stops=not return_errors)
+        requests = []
+        for number, given in enumerate(feeds):
+            try:
+                inputs, shapes = self._checked(given)
+                requests.append(Request(number, *self._variants.prepare(shapes, inputs), inputs))
+            except Error as error:
+                batch.fail(number, error)
+                if not return_errors:
+                    break
+        batch.run(requests, NO_CONTEXT if timeout is None else _timed(timeout))
+        outcomes = batch.outcomes() if return_errors else batch.results()
+        return [x if isinstance(x, Error) else self._named(x, wanted) for x in outcomes]
 
     def memory(self, shapes: Mapping[str, Any] | None = None) -> Memory:
         """The bytes that a call needs, given a shape or an array for each input. Runs nothing.
@@ -143,11 +193,17 @@ class Model:
                 arrays[spec.name] = np.asarray(item)
         return self._variants.prepare(shapes, arrays)
 
-    def _run_with_objects(
+    def _named(self, arrays: Sequence[Any], wanted: Sequence[str] | None) -> dict[str, Any]:
+        results = dict(zip(self._output_names, arrays, strict=True))
+        return results if wanted is None else {name: results[name] for name in wanted}
+
+    def _execute(
         self, variant: Variant, call: Call, inputs: Mapping[str, Any], context: Context
     ) -> list[Any]:
+        if variant.texts is None:
+            return variant.engine.run(call, list(inputs.values()), context)
         room = (self._settings.memory_limit or machine_memory()) - call.memory.total
-        objects = Objects(variant.texts or {}, room)
+        objects = Objects(variant.texts, room)
         arrays = [
             boundary.encode(self._specs[name], item, call.shapes[name], objects)
             for name, item in inputs.items()

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from trivet.runtime.arguments import Shapes
 from trivet.runtime.executable import Signature
+from trivet.runtime.packing import Packing
 from trivet.runtime.report import Plan
 from trivet.runtime.runner import Call, Context
 
@@ -41,6 +42,8 @@ class Variant:
     """The inputs that decided its structure, and the elements that they must have."""
     texts: Mapping[str, int] | None
     """The graph's own strings, if a call needs a table for strings and containers at all."""
+    packing: Packing | None
+    """How callers share one call, if they may."""
 
     def prepare(self, shapes: Shapes, arrays: Arrays) -> Call | None:
         ranks = tuple((name, len(shape)) for name, shape in shapes.items())

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import asdict, dataclass
-from typing import Any
+from typing import Any, Literal
 
 
 @dataclass(frozen=True)
@@ -43,6 +43,17 @@ class PlanStep:
 
 
 @dataclass(frozen=True)
+class Batching:
+    """Whether `run_batch` packs callers into one call or runs them in a loop, and why."""
+
+    form: Literal["packed", "loop"]
+    reason: str
+
+    def __str__(self) -> str:
+        return f"{self.form}, since {self.reason}"
+
+
+@dataclass(frozen=True)
 class Plan:
     """What a model will do when it runs. `str(plan)` is a table, and `to_dict` has it all."""
 
@@ -58,6 +69,7 @@ class Plan:
     """For the inputs that the plan was asked about, if any."""
     deferred: str | None = None
     """Why there are no steps until the model is called, if that is so."""
+    batching: Batching = Batching("loop", "nothing is proved of its rows until it is compiled")
 
     def to_dict(self) -> dict[str, Any]:
         described = _plain(asdict(self))
@@ -67,7 +79,8 @@ class Plan:
 
     def __str__(self) -> str:
         if self.deferred:
-            return f"This model is compiled when it is called: {self.deferred}."
+            when = f"This model is compiled when it is called: {self.deferred}."
+            return f"{when}\nbatching: {self.batching}"
         kernels = len({step.kernel for step in self.steps if step.kernel})
         machine = f"{self.target} ({self.isa})" if self.isa else self.target
         lines = [f"{len(self.steps)} steps and {kernels} kernels on {machine}"]
@@ -77,7 +90,7 @@ class Plan:
         rows += [(str(number), *_cells(step)) for number, step in enumerate(self.steps)]
         widths = [max(len(row[column]) for row in rows) for column in range(4)]
         lines += ["", *("  ".join([*map(str.ljust, row, widths), row[4]]) for row in rows), ""]
-        lines.append(f"arena: {self.arena} bytes")
+        lines += [f"batching: {self.batching}", f"arena: {self.arena} bytes"]
         if memory := self.memory:
             lines.append(
                 f"memory: {'' if memory.exact else 'at least '}{memory.total:,} bytes (weights "
