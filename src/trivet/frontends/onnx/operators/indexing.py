@@ -2,16 +2,21 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from trivet import ops
+from trivet.errors import UnsupportedError
 from trivet.frontends.onnx.operands import extent, extents
-from trivet.frontends.onnx.registry import operator
+from trivet.frontends.onnx.operators.control import tensor
+from trivet.frontends.onnx.registry import Takes, operator
+from trivet.frontends.onnx.values import Item, Strings, carried, either
 from trivet.ir import dtypes
 from trivet.ir.builder import current
 from trivet.ir.graph import InvalidNode, Value
 from trivet.ir.indices import Shape
-from trivet.ops.contract import check_shape, replaced
+from trivet.ops.contract import check_dtype, check_shape, replaced
 
-_JOINS = {"none": None, "add": ops.SUM, "mul": ops.PRODUCT, "max": ops.MAX, "min": ops.MIN}
+_JOINS = {"add": ops.SUM, "mul": ops.PRODUCT, "max": ops.MAX, "min": ops.MIN}
 _ON_BOOL = {ops.SUM: ops.MAX, ops.PRODUCT: ops.MIN}
 
 
@@ -42,26 +47,24 @@ def gather_nd(x: Value, indices: Value, *, batch_dims: int = 0) -> Value:
     )
 
 
-@operator("ScatterElements", "Scatter")
+@operator("ScatterElements", "Scatter", takes=Takes.ITEMS)
 def scatter_elements(
-    x: Value, indices: Value, updates: Value, *, axis: int = 0, reduction: str = "none"
-) -> Value:
-    check_shape(updates.shape, indices.shape, "the updates")
-    return ops.scatter(x, updates, [indices], _all_but(x, indices, axis), _join(reduction, x))
+    data: Item, indices: Item, updates: Item, *, axis: int = 0, reduction: str = "none"
+) -> Item:
+    positions = tensor(indices)
+    check_shape(tensor(updates).shape, positions.shape, "the updates")
+    return _scatter(data, updates, [positions], _all_but(tensor(data), positions, axis), reduction)
 
 
-@operator("ScatterND")
-def scatter_nd(x: Value, indices: Value, updates: Value, *, reduction: str = "none") -> Value:
-    columns = _columns(indices, x.rank)
-    outer, inner = indices.shape[:-1], x.shape[len(columns) :]
-    check_shape(updates.shape, (*outer, *inner), "the updates")
-    return ops.scatter(
-        x,
-        updates,
-        [ops.reshape(column, (*outer, *[1] * len(inner))) for column in columns],
-        [*[None] * len(columns), *range(len(outer), updates.rank)],
-        _join(reduction, x),
-    )
+@operator("ScatterND", takes=Takes.ITEMS)
+def scatter_nd(data: Item, indices: Item, updates: Item, *, reduction: str = "none") -> Item:
+    x, tuples = tensor(data), tensor(indices)
+    columns = _columns(tuples, x.rank)
+    outer, inner = tuples.shape[:-1], x.shape[len(columns) :]
+    check_shape(tensor(updates).shape, (*outer, *inner), "the updates")
+    positions = [ops.reshape(column, (*outer, *[1] * len(inner))) for column in columns]
+    axes = [*[None] * len(columns), *range(len(outer), len(outer) + len(inner))]
+    return _scatter(data, updates, positions, axes, reduction)
 
 
 @operator("TensorScatter")
@@ -111,15 +114,6 @@ def tile(x: Value, repeats: Value) -> Value:
     return ops.reshape(spread, [count * size for count, size in pairs])
 
 
-@operator("Trilu")
-def triangle(x: Value, k: Value | None = None, *, upper: int = 1) -> Value:
-    if x.rank < 2:
-        raise InvalidNode(f"its input is {x.type}, but must have at least 2 axes")
-    diagonals, limit = _diagonals(x.shape), 0 if k is None else ops.reshape(k, ())
-    kept = ops.less_equal(limit, diagonals) if upper else ops.less_equal(diagonals, limit)
-    return ops.select(kept, x, 0)
-
-
 @operator("OneHot")
 def one_hot(indices: Value, depth: Value, values: Value, *, axis: int = -1) -> Value:
     axis = ops.check_axis(axis, indices.rank + 1)
@@ -131,11 +125,6 @@ def one_hot(indices: Value, depth: Value, values: Value, *, axis: int = -1) -> V
     spread = ops.broadcast(hot, shape, [other for other in range(len(shape)) if other != axis])
     off, on = (ops.take(values, ops.constant(i, dtypes.i64), 0) for i in range(2))
     return ops.select(ops.equal(spread, positions_along(shape, axis)), on, off)
-
-
-def _diagonals(shape: Shape) -> Value:
-    """How far above the main diagonal each element lies."""
-    return positions_along(shape, len(shape) - 1) - positions_along(shape, len(shape) - 2)
 
 
 def _all_but(x: Value, indices: Value, axis: int) -> list[int | None]:
@@ -156,8 +145,28 @@ def _columns(indices: Value, most: int) -> list[Value]:
     return [ops.take(indices, ops.constant(i, dtypes.i64), -1) for i in range(count)]
 
 
-def _join(reduction: str, x: Value) -> ops.Monoid | None:
-    if reduction not in _JOINS:
-        raise InvalidNode(f"its reduction is {reduction!r}, but must be one of {list(_JOINS)}")
-    by = _JOINS[reduction]
-    return _ON_BOOL.get(by, by) if by and x.dtype is dtypes.boolean else by
+def _scatter(
+    data: Item, updates: Item, positions: Sequence[Value], axes: Sequence[int | None], how: str
+) -> Item:
+    x, new = tensor(data), tensor(updates)
+    if how == "none":
+        return carried(either(data, updates), ops.scatter(x, new, positions, axes))
+    if isinstance(either(data, updates), Strings):
+        raise UnsupportedError("a reduction of strings")
+    if how in _JOINS:
+        by = _JOINS[how]
+        by = _ON_BOOL.get(by, by) if x.dtype is dtypes.boolean else by
+        return ops.scatter(x, new, positions, axes, by)
+    if how != "mean":
+        raise InvalidNode(
+            f"its reduction is {how!r}, but must be none, {', '.join(_JOINS)} or mean"
+        )
+    dtype = check_dtype(ops.scatter, dtypes.NUMBER, x.type, new.type)
+    wide = dtypes.f64 if dtype.is_float else dtypes.i64 if dtype.is_signed else dtypes.u64
+    total = ops.scatter(ops.convert(x, wide), ops.convert(new, wide), positions, axes, ops.SUM)
+    once, each = (ops.full(y.shape, 1, wide) for y in (x, new))
+    count = ops.scatter(once, each, positions, axes, ops.SUM)
+    mean = total / count
+    if dtype.is_signed:  # it rounds down, and not toward zero
+        mean -= ops.convert(ops.less(ops.remainder(total, count), 0), wide)
+    return ops.convert(mean, dtype)

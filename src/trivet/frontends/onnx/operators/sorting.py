@@ -4,11 +4,15 @@ from __future__ import annotations
 
 from trivet import ops
 from trivet.frontends.onnx.operands import extent
+from trivet.frontends.onnx.operators.control import tensor
 from trivet.frontends.onnx.operators.indexing import gather_elements, positions_along
 from trivet.frontends.onnx.operators.shapes import flatten
-from trivet.frontends.onnx.registry import operator
+from trivet.frontends.onnx.registry import Takes, operator
+from trivet.frontends.onnx.values import Item, Strings, carried
+from trivet.ir import dims, dtypes
 from trivet.ir.builder import current
 from trivet.ir.graph import Value
+from trivet.runtime.host import collation
 
 
 def position_of(
@@ -57,3 +61,53 @@ def top_k(
     current().require(0, "<=", count, "k")
     order = ops.argsort(x, axis, bool(largest), count)
     return gather_elements(x, order, axis=axis), order
+
+
+@operator("Unique", takes=Takes.ITEMS)
+def unique(data: Item, *, axis: int | None = None, sorted: int = 1) -> tuple[Item, ...]:
+    x = tensor(data)
+    if axis is None:
+        x, axis = ops.reshape(x, (x.type.count,)), 0
+    keys = ops.host(collation.ranks, [x], [x.type])[0] if isinstance(data, Strings) else x
+    rows = ops.move_axis(keys, axis, 0)
+    rows = ops.reshape(rows, (rows.shape[0], dims.product(rows.shape[1:])))
+    order = _lexical_order(rows)
+    starts = _differs_from_previous(ops.take(rows, order, 0))
+    firsts = ops.take(order, ops.true_positions(starts), 0)
+    groups = ops.cumulate(ops.convert(starts, dtypes.i64), ops.SUM, 0) - 1
+    if not sorted:
+        by_appearance = ops.argsort(firsts, 0)
+        firsts = ops.take(firsts, by_appearance, 0)
+        groups = ops.take(ops.argsort(by_appearance, 0), groups, 0)
+    zeros, ones = ops.full(firsts.shape, 0, dtypes.i64), ops.full(order.shape, 1, dtypes.i64)
+    return (
+        carried(data, ops.take(x, firsts, axis)),
+        firsts,
+        ops.scatter(ones, groups, [order], [None]),
+        ops.scatter(zeros, ones, [groups], [None], ops.SUM),
+    )
+
+
+def _lexical_order(rows: Value) -> Value:
+    """Sorts the rows of a matrix by each column in turn, from the last."""
+    count, width = rows.shape
+    if width == 0:
+        return ops.iota(count)
+    if width == 1:
+        return ops.argsort(ops.reshape(rows, (count,)), 0)
+
+    def by_column(left: Value, order: Value) -> list[Value]:
+        keys = ops.take(ops.take(rows, left - 1, 1), order, 0)
+        return [ops.less(1, left), left - 1, ops.take(order, ops.argsort(keys, 0), 0)]
+
+    columns = current().dims(width)
+    return ops.while_loop(ops.less(0, columns), by_column, columns, ops.iota(count))[1]
+
+
+def _differs_from_previous(rows: Value) -> Value:
+    """For each row of a matrix. The first one does, and all NaNs are alike."""
+    numbers = ops.iota(rows.shape[0])
+    previous = ops.take(rows, ops.maximum(numbers - 1, 0), 0)
+    alike = ops.bit_and(ops.is_nan(rows), ops.is_nan(previous))
+    same = ops.reduce(ops.bit_or(ops.equal(rows, previous), alike), ops.MIN, [1])
+    return ops.bit_or(ops.bit_not(same), ops.equal(numbers, 0))
