@@ -6,13 +6,14 @@ network channels-last, with a transpose at each end.
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Sequence
 from typing import TypeVar
 
 from trivet import ops
-from trivet.ir import indices
+from trivet.ir import dims, indices
 from trivet.ir.graph import Contract, Node, Role, Value
-from trivet.ops.views import inverse
+from trivet.ops.views import inverse, stretch
 from trivet.passes.algebra import again
 from trivet.passes.patterns import Capture, Op
 from trivet.passes.rewriter import Rules
@@ -36,7 +37,8 @@ def concat(node: Node) -> Value | None:
 
 @RULES.on(ops.pad)
 @RULES.on(ops.slice)
-def pad_or_slice(node: Node) -> Value | None:
+@RULES.on(stretch)
+def axis_by_axis(node: Node) -> Value | None:
     x, *rest = node.inputs
     if (order := _shared_order([x])) is None:
         return None
@@ -51,6 +53,41 @@ def reduce(node: Node) -> Value | None:
     gone = order[node["axis"]]
     reduced = again(node, _undone(node.inputs, order), axis=gone)
     return ops.transpose(reduced, [axis - (axis > gone) for axis in order if axis != gone])
+
+
+@RULES.on(ops.gather)
+def gather(node: Node) -> Value | None:
+    """Where each axis keeps its place, as in resizing or padding by reflection."""
+    x, *positions = node.inputs
+    in_place = all(axis in (None, i) for i, axis in enumerate(node["axes"]))
+    if not (in_place and x.rank == node.output.rank and x.made_by(ops.transpose)):
+        return None
+    if (order := _shared_order(node.inputs)) is None:
+        return None
+    gathered = [order[i] for i, axis in enumerate(node["axes"]) if axis is None]
+    by_axis = dict(zip(gathered, _undone(positions, order), strict=True))
+    axes = [None if axis in by_axis else axis for axis in range(x.rank)]
+    (source,) = _undone([x], order)
+    picked = ops.gather(source, [by_axis[axis] for axis in sorted(by_axis)], axes)
+    return ops.transpose(picked, order)
+
+
+@RULES.on(ops.reshape, Op(ops.reshape, Op(ops.broadcast, Capture("x"))))
+def repeated_elements(node: Node, x: Value) -> Value | None:
+    """A broadcast whose every new axis is merged into an old one, as in upsampling."""
+    turned, spread = x.made_by(ops.transpose), node.inputs[0].made_by(ops.broadcast)
+    if not turned or not spread or x.rank != node.output.rank:
+        return None
+    shape, kept = spread["shape"], spread["axes"]
+    parts = [range(*ends) for ends in itertools.pairwise((*kept, len(shape)))]
+    merged = tuple(dims.product(shape[axis] for axis in part) for part in parts)
+    if kept[0] != 0 or not all(parts) or merged != node.output.shape:
+        return None
+    back = inverse(turned["order"])
+    axes = [axis for part in _permuted(parts, back) for axis in part]
+    source_axes = [axes.index(axis) for axis in _permuted(kept, back)]
+    repeated = ops.broadcast(turned.inputs[0], _permuted(shape, axes), source_axes)
+    return ops.transpose(ops.reshape(repeated, _permuted(merged, back)), turned["order"])
 
 
 @RULES.on(ops.transpose, Op(ops.transpose, Op(ops.reshape, Capture("x"))))
