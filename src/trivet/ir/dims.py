@@ -21,6 +21,8 @@ Term: TypeAlias = "tuple[Monomial, int]"
 
 _CACHED = 1 << 14
 _PROOF_DEPTH = 6
+_PROOF_DEGREE = 6
+"""Expanding a product of more factors than this would take too many terms."""
 
 
 class Polynomial:
@@ -318,7 +320,9 @@ def _lower_bounds(dim: Polynomial) -> Iterator[Dim]:
     """Simpler expressions, any of which proves `dim >= 0` by being so itself."""
     signs_known = all(atom.bounds[0] >= 0 for atom in dim.atoms)
     raised = {a for a in dim.atoms if isinstance(a, Symbol) and a.low is not None and a.low > 0}
-    if signs_known and raised:  # counting each symbol from its least value shows b*s - s >= 0
+    if (
+        signs_known and raised and len(dim.terms[0][0]) <= _PROOF_DEGREE
+    ):  # counting each symbol from its least value shows b*s - s >= 0
         yield map_atoms(dim, lambda a: Symbol(f"{a}'") + int(a.bounds[0]) if a in raised else a)
     for monomial, coefficient in dim.terms:
         for position, atom in enumerate(monomial):

@@ -116,6 +116,14 @@ normalize = Normalize("normalize")
 attention = Attention("attention")
 
 
+def log_total(shifted: Value, axis: int) -> Value:
+    """`log(sum(exp(shifted)))` along an axis on which the largest element is 0."""
+    # The 1 that a maximum adds is kept out of the sum, where it would drown tiny terms.
+    top = elementwise.equal(shifted, 0)
+    ties = reduce(convert(top, shifted.dtype), SUM, [axis]) - 1
+    return elementwise.log1p(reduce(select(top, 0, flushed_exp(shifted)), SUM, [axis]) + ties)
+
+
 def _along_rows(per_row: Value, like: Value) -> Value:
     return broadcast(per_row, like.shape, range(per_row.rank))
 

@@ -44,6 +44,10 @@ class Product:
     """The right operand as `[b, k, n]`, with one axis for each."""
 
 
+def multiply_add(x: Expr, y: Expr, chain: Expr) -> Expr:
+    return x.builder.fma(x, y, chain) if x.dtype.is_float else chain + x * y
+
+
 class Contraction(Lowered):
     role = Role.CONTRACTION
 
@@ -66,7 +70,7 @@ class Contraction(Lowered):
                     depth = indices.unflatten(loops.enter_context(steps), product.depth)
                 x = site.read(left, product.left(b, m, depth))
                 y = site.read(right, product.right(b, depth, n))
-                chain.value = k.fma(x, y, chain.value) if x.dtype.is_float else chain.value + x * y
+                chain.value = multiply_add(x, y, chain.value)
             total.value += chain.value
         return total.value
 

@@ -17,6 +17,9 @@ from trivet.ir import dtypes, indices
 from trivet.ir.builder import current
 from trivet.ir.dims import Dim
 from trivet.ir.graph import Node, Value
+from trivet.ops.composites import log_total
+from trivet.ops.contract import replaced
+from trivet.ops.reductions import Monoid
 from trivet.ops.views import Reindex
 from trivet.passes.algebra import again
 from trivet.passes.patterns import Capture, Captures, Number, Op, Pattern, uniform
@@ -80,6 +83,32 @@ _DEVIATION = Op(ops.sqrt, Op(ops.add, _VARIANCE, Number("epsilon")))
 def layer_norm(node: Node, x: Value, centred: Value, epsilon: float) -> Value:
     with _standing_for(node, x):
         return ops.normalize(x, epsilon=epsilon)
+
+
+def _reduced(by: Monoid, of: Pattern) -> Pattern:
+    """A reduction of one axis, with the widening that narrow floats get around it."""
+    inner = of | Op(ops.convert, of)
+    reduction = _Reshaped(Capture(by.op, Op(ops.reduce, inner, where=lambda n: n["by"] is by)))
+    return reduction | _Reshaped(Op(ops.convert, reduction))
+
+
+_PEAK = Capture("peak", Op(ops.broadcast, _reduced(ops.MAX, _X)))
+_SHIFTED = Capture("shifted", Op(ops.subtract, _X, _PEAK))
+
+
+@RULES.on(ops.log, Op(ops.log, _reduced(ops.SUM, Op(ops.exp, _SHIFTED))))
+def log_of_a_softmax_total(
+    node: Node, x: Value, shifted: Value, peak: Value, add: Value, max: Value
+) -> Value | None:
+    """The spelled-out log-softmax loses every result near 0, which its operator does not."""
+    assert add.node is not None and max.node is not None and peak.node is not None
+    axis, index = add.node["axis"], indices.coordinates(x.shape)
+    read = indices.flatten(ops.broadcast.source(peak.node, index), peak.node.inputs[0].shape)
+    if max.node["axis"] != axis or read != indices.flatten(replaced(index, axis), max.shape):
+        return None
+    with _standing_for(node, shifted):
+        total = log_total(ops.convert(shifted, add.dtype), axis)
+        return ops.convert(ops.reshape(total, node.output.shape), node.output.dtype)
 
 
 _HALF = Number(near=0.5)

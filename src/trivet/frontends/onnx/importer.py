@@ -9,6 +9,7 @@ import onnx
 import trivet.frontends.onnx.operators  # noqa: F401 (fills the registry)
 from trivet.frontends.onnx import declarations, schemas
 from trivet.frontends.onnx.context import Context
+from trivet.frontends.onnx.limits import Budget
 from trivet.frontends.onnx.scopes import Library, Scope, opsets_of
 from trivet.frontends.onnx.source import OnnxSource
 from trivet.frontends.onnx.values import ABSENT, carrier
@@ -26,7 +27,9 @@ def import_model(source: OnnxSource, sizes: Sizes) -> Module:
     model, shared = source.read(), Context()
     graph = model.graph
     functions = {(schemas.canonical(f.domain), f.name, f.overload): f for f in model.functions}
-    scope = Scope(Library(source, functions), opsets_of(model))
+    budget = Budget(source.name, functions)
+    budget.foresee(graph.node)
+    scope = Scope(Library(source, functions, budget), opsets_of(model))
     hints = {declared.name: declarations.hinted(declared) for declared in graph.output}
     with Builder(sizes) as builder, shared.active():
         signature, parameters = _add_inputs(model, scope, sizes)

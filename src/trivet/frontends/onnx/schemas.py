@@ -14,6 +14,8 @@ from trivet.frontends.onnx.values import Item, Strings, TensorList
 from trivet.ir.graph import Value
 
 OLDEST_OPSET = 7
+_ADOPTED = {"LayerNormalization", "MeanVarianceNormalization", "ThresholdedRelu"}
+"""ONNX Runtime had these in the default domain before the standard did, and still writes them."""
 
 
 def canonical(domain: str) -> str:
@@ -27,6 +29,11 @@ def find(domain: str, name: str, opset: int) -> Any:
         return defs.get_schema(name, max(min(opset, 2**31 - 1), 0), domain)
     except defs.SchemaError:
         return None
+
+
+def comes_later(name: str) -> bool:
+    """For an operator that an opset lacks: whether it belongs to a later one alone."""
+    return bool(defs.has(name)) and name not in _ADOPTED
 
 
 def is_outdated(schema: Any) -> bool:
@@ -43,7 +50,7 @@ def present(names: Sequence[str]) -> list[str]:
 
 def check(schema: Any, node: NodeProto, given: Mapping[str, AttributeProto], opset: int) -> None:
     title = schema.name
-    counts = [("inputs", present(node.input), schema.min_input, schema.max_input)]
+    counts = [("inputs", list(node.input), schema.min_input, schema.max_input)]
     counts.append(("outputs", list(node.output), schema.min_output, max(schema.max_output, 0)))
     for kind, names, least, most in counts:
         if len(names) < least or len(present(names)) > most:

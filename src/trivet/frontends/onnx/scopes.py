@@ -11,9 +11,10 @@ from typing import Any
 import onnx
 from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto
 
-from trivet.errors import ModelError, ResourceError, UnsupportedError
+from trivet.errors import ModelError, UnsupportedError
 from trivet.frontends.onnx import registry, schemas
 from trivet.frontends.onnx.context import context
+from trivet.frontends.onnx.limits import Budget, Functions
 from trivet.frontends.onnx.ordering import in_order
 from trivet.frontends.onnx.problems import Problems, Reported
 from trivet.frontends.onnx.registry import Operator, Takes
@@ -23,30 +24,17 @@ from trivet.frontends.onnx.values import Item, Strings, carrier, describe
 from trivet.ir.builder import current
 from trivet.ir.graph import InvalidNode, Value
 
-MOST_NODES = 500_000
-"""Counting those of a function once for each call, and a loop's body each time it is built."""
-DEEPEST = 24
-"""Of graphs and functions inside one another."""
-
 _MALFORMED = (ArithmeticError, AttributeError, LookupError, TypeError, ValueError)
 """What an operator's function may raise for operands and attributes that fit no schema."""
 
 
-@dataclass
+@dataclass(frozen=True)
 class Library:
     """What all the scopes of a model share."""
 
     source: OnnxSource
-    functions: Mapping[tuple[str, str, str], FunctionProto]
-    nodes_left: int = MOST_NODES
-
-    def spend(self, nodes: int) -> None:
-        self.nodes_left -= nodes
-        if self.nodes_left < 0:
-            raise ResourceError(
-                f"{self.source.name} has more than {MOST_NODES:,} nodes once its functions are "
-                f"expanded, which is trivet's limit.\nFix: split the model, or write it with loops."
-            )
+    functions: Functions
+    budget: Budget
 
 
 @dataclass(frozen=True)
@@ -87,12 +75,7 @@ class Scope:
                 self.items[name] = constant_of(tensor, self.library.source)
 
     def build(self, nodes: Sequence[NodeProto], outputs: Sequence[str]) -> list[Item | None]:
-        if len(self.place) > DEEPEST:
-            raise ResourceError(
-                f"{self.library.source.name} nests graphs or functions more than {DEEPEST} deep, "
-                f"which is trivet's limit.\nFix: flatten it, and see that no function calls itself."
-            )
-        self.library.spend(len(nodes))
+        self.library.budget.spend(len(nodes), len(self.place))
         for position, node in in_order(nodes):
             own = node.name if isinstance(node.name, str) else ""
             name = self.alias or self.prefix + (own or f"{node.op_type}#{position}")
@@ -113,7 +96,7 @@ class Scope:
             operator = schema = None
         elif operator is None and not schemas.has_body(schema):
             raise UnsupportedError(f"operator {title}")
-        elif schema is None and not domain and onnx.defs.has(kind):
+        elif schema is None and not domain and schemas.comes_later(kind):
             raise ModelError(f"{title} does not exist in opset {opset}")
         elif schemas.is_outdated(schema):
             raise UnsupportedError(f"{title} of opset {opset}, which onnx.version_converter raises")

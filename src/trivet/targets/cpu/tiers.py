@@ -12,7 +12,7 @@ from trivet.targets import generic
 from trivet.targets.cpu.isas import ISAS
 from trivet.targets.cpu.kernels import attention, contraction, rows
 from trivet.targets.cpu.kernels.unit import VectorUnit
-from trivet.targets.generic import indexing, nest
+from trivet.targets.generic import indexing, nest, scans
 
 
 def _tier(precedence: int, isa: Isa, unit: VectorUnit) -> Tier:
@@ -31,7 +31,7 @@ def _tier(precedence: int, isa: Isa, unit: VectorUnit) -> Tier:
             {ops.dot: 1, ops.conv: 1},
             partial(contraction.build, unit),
             contraction.objection,
-            dtypes=floats,
+            dtypes=floats | {dtypes.i32},
             weights="panels",
             scratch="a band of totals, and a panel if the right operand is not constant",
         ),
@@ -43,6 +43,8 @@ def _tier(precedence: int, isa: Isa, unit: VectorUnit) -> Tier:
             dtypes=semantics.NUMBER,
             scratch="a row for each value that two passes read",
         ),
+        provider(f"{unit.name}.scatter", {ops.scatter: 1}, partial(indexing.scatter, width=width)),
+        provider(f"{unit.name}.cumulate", {ops.cumulate: 1}, partial(scans.cumulate, width=width)),
         provider(f"{unit.name}.update", {ops.update: 1}, partial(indexing.update, width=width)),
         provider(
             f"{unit.name}.loops",

@@ -11,6 +11,7 @@ from trivet.ir.dims import Dim
 from trivet.ir.dtypes import DType
 from trivet.kir.builder import Cell, KernelBuilder
 from trivet.kir.nodes import Buffer, Expr
+from trivet.ops.contractions import multiply_add
 from trivet.targets.cpu.kernels.unit import VectorUnit
 from trivet.targets.generic.site import GroupKernel
 
@@ -99,16 +100,16 @@ class Accumulators:
         for row, sums in enumerate(self._sums):
             element = k.broadcast(left(row), tile.width)
             for cell, vector in zip(sums, right, strict=True):
-                cell.value = k.fma(element, vector, cell.value)
+                cell.value = multiply_add(element, vector, cell.value)
 
     def add_to(self, totals: Buffer, offset: Dim, stride: Dim, block: Dim) -> None:
         """Adds the chains to rows of totals, which count as +0 before block 0."""
         k = self._k
         if block == 0:
-            self._store(totals, offset, stride, lambda at: 0.0)
+            self._store(totals, offset, stride, lambda at: 0)
             return
         with k.when(k.index(block).equals(0)):
-            self._store(totals, offset, stride, lambda at: 0.0)
+            self._store(totals, offset, stride, lambda at: 0)
         with k.otherwise():
             self._store(totals, offset, stride, lambda at: k.load(totals, at, self._tile.width))
 
