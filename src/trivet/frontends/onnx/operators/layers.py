@@ -11,6 +11,7 @@ from trivet.frontends.onnx.registry import operator
 from trivet.ir import dtypes
 from trivet.ir.dtypes import DType
 from trivet.ir.graph import InvalidNode, Value
+from trivet.ops.composites import log_total
 
 operator("MatMul")(ops.matmul)
 
@@ -57,11 +58,7 @@ def _wrapped(whole: float, dtype: DType) -> Value:
 
 def _log_softmax(x: Value) -> Value:
     shifted = x - ops.reduce(x, ops.MAX, [-1], keep=True)
-    # The 1 that a maximum adds is kept out of the sum, where it would drown tiny terms.
-    top = ops.equal(shifted, 0)
-    ties = ops.reduce(ops.convert(top, x.dtype), ops.SUM, [-1], keep=True) - 1
-    rest = ops.reduce(ops.select(top, 0, ops.flushed_exp(shifted)), ops.SUM, [-1], keep=True)
-    return shifted - ops.log1p(rest + ties)
+    return shifted - ops.reshape(log_total(shifted, -1), (*x.shape[:-1], 1))
 
 
 def _register_softmax(name: str, along_rows: Callable[[Value], Value]) -> None:
