@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
@@ -11,7 +12,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from trivet.ir import dims, dtypes
-from trivet.ir.builder import current, emit
+from trivet.ir.builder import MOST_AXES, current, emit
 from trivet.ir.dims import Dim
 from trivet.ir.dtypes import Array, DType
 from trivet.ir.graph import InvalidNode, Node, Role, TensorType, Value
@@ -20,8 +21,8 @@ from trivet.kir import elementary, semantics
 from trivet.kir.nodes import Expr
 from trivet.kir.summation import SUM_BLOCK, SUM_LANES, tree
 from trivet.ops.contract import Lowered, Site, check_axis, check_dtype, replaced
-from trivet.ops.elementwise import convert
-from trivet.ops.views import reshape
+from trivet.ops.elementwise import add, convert, maximum, minimum, multiply
+from trivet.ops.views import full, narrow, reshape
 
 
 @dataclass(frozen=True)
@@ -78,6 +79,7 @@ PRODUCT = Monoid("mul", lambda dtype: 1, np.multiply)
 MAX = Monoid("max", lambda dtype: dtype.lowest, np.maximum)
 MIN = Monoid("min", lambda dtype: dtype.highest, np.minimum)
 LOG_SUM = _LogSum("log_sum", lambda dtype: dtype.lowest, np.logaddexp)
+_ELEMENTWISE = {SUM: add, PRODUCT: multiply, MAX: maximum, MIN: minimum}
 
 
 class Reduce(Lowered):
@@ -86,7 +88,18 @@ class Reduce(Lowered):
     role = Role.REDUCTION
 
     def __call__(self, x: Value, by: Monoid, axes: Sequence[int], keep: bool = False) -> Value:
-        return _each_axis(x, axes, keep, lambda part, axis: emit(self, part, by=by, axis=axis))
+        def along(part: Value, axis: int) -> Value:
+            if part.literal is None or part.dtype.is_float or max(part.literal.shape) > MOST_AXES:
+                return emit(self, part, by=by, axis=axis)
+            # Spelled out, arithmetic on a shape folds to sizes that are known before the run.
+            shape = replaced(part.shape, axis)
+            terms = [
+                reshape(narrow(part, axis, i, 1), shape) for i in range(part.literal.shape[axis])
+            ]
+            none = full(shape, by.identity(part.dtype), part.dtype)
+            return functools.reduce(_ELEMENTWISE[by], terms or [none])
+
+        return _each_axis(x, axes, keep, along)
 
     def infer(self, x: TensorType, *, by: Monoid, axis: int) -> TensorType:
         return TensorType(check_dtype(self, by.accepts(), x), replaced(x.shape, axis))
