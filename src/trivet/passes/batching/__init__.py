@@ -5,7 +5,7 @@ from __future__ import annotations
 from trivet import ops
 from trivet.ir import dims
 from trivet.ir.dims import Symbol
-from trivet.ir.graph import Module
+from trivet.ir.graph import Graph, Module, Value
 from trivet.passes.batching.rows import Coupled, Rows, Tracer
 from trivet.runtime.packing import Packing, RowAxis
 from trivet.runtime.report import Batching
@@ -52,8 +52,7 @@ def _candidates(module: Module) -> list[Symbol]:
         for axis, size in enumerate(x.shape):
             if isinstance(size, Symbol):
                 outermost[size] = min(axis, outermost.get(size, axis))
-    read = {x for node in graph.nodes for x in node.inputs}.union(graph.outputs)
-    used = dims.symbols(*(size for x in read for size in x.shape))
+    used = dims.symbols(*(size for x in _read(graph) for size in x.shape))
     kept = dims.symbols(*(size for y in graph.outputs for size in y.shape))
     return sorted(
         (size for size in outermost if size in used),
@@ -72,7 +71,7 @@ def _along(module: Module, batch: Symbol) -> Packing | str:
                 return f"input {name!r} has an axis that must grow with the batch, but is not it"
             axes[name] = found[0]
     tracer = Tracer(batch)
-    results = tracer.graph(graph, [Rows(axes[name], 1) if name in axes else None for name in inputs])
+    results = tracer.graph(graph, [Rows(axes[n], 1) if n in axes else None for n in inputs])
     for guard in module.guards:  # those that leave room for two rows only limit a pack's size
         if guard.left == batch and guard.right == 1:
             return f"node {guard.origin!r} is compiled for a single row"
@@ -84,9 +83,13 @@ def _along(module: Module, batch: Symbol) -> Packing | str:
             outputs.append(RowAxis(rows.axis, rows.inner))
         else:
             return f"output {name!r} interleaves the rows in runs of a free size"
-    read = {x for node in graph.nodes for x in node.inputs}.union(graph.outputs)
+    read = _read(graph)
     shared = (name for name, x in inputs.items() if name not in axes and x in read)
     return Packing(axes, tuple(shared), tuple(outputs))
+
+
+def _read(graph: Graph) -> set[Value]:
+    return {x for node in graph.nodes for x in node.inputs}.union(graph.outputs)
 
 
 def _described(packing: Packing) -> str:

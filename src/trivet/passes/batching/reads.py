@@ -6,7 +6,7 @@ that depends on neither the element's position nor the size of an axis that it d
 
 from __future__ import annotations
 
-from collections.abc import Callable, Container
+from collections.abc import Callable, Container, Sequence
 from functools import cache
 
 from trivet import ops
@@ -23,13 +23,16 @@ Read = tuple[Value, Index]
 
 ANY = Symbol("any", None)
 """A coordinate that runs along its axis, or that comes from data."""
+_ARITHMETIC = (ops.convert, ops.add, ops.multiply)
+_POSITIONS = (dtypes.i32, dtypes.i64)
 _DEEPEST_FORMULA = 32
 
 
 def reads(node: Node, index: Index, counted: Container[Value]) -> list[Read] | None:
     """None for an op that is not understood.
 
-    Positions that are `counted` from an iota are given as formulas, in place of being read.
+    Positions that are `counted` from an iota are given as formulas, in place of being read. For a
+    scatter, `index` is that of an update, and its destination counts as read.
     """
     op, first = node.op, node.inputs[0]
     if op.role is Role.ELEMENTWISE and all(x.rank == len(index) for x in node.inputs):
@@ -41,7 +44,9 @@ def reads(node: Node, index: Index, counted: Container[Value]) -> list[Read] | N
         (b, m, n), k = product.place(index), _all_of(product.depth)
         return [(first, product.left(b, m, k)), (node.inputs[1], product.right(b, k, n))]
     if op is ops.gather:
-        return _gather(node, index, counted)
+        return _picked(node, node.inputs[1:], index, counted)
+    if op is ops.scatter:
+        return [(node.inputs[1], index), *_picked(node, node.inputs[2:], index, counted)]
     if op not in _SOURCES:
         return None
     return list(zip(node.inputs, _SOURCES[op](node, index), strict=True))
@@ -63,6 +68,8 @@ _SOURCES: dict[Contract, Callable[[Node, Index], list[Index]]] = {
     ops.pad: lambda node, index: [_shifted(index, node["before"]), ()],
     ops.update: lambda node, index: [index, _shifted(index, node["starts"])],
     ops.concat: _along_axis,
+    ops.cumulate: _along_axis,
+    ops.argsort: _along_axis,
     ops.reduce: lambda node, index: [(*index[: node["axis"]], ANY, *index[node["axis"] :])],
     ops.reduce_window: lambda node, index: [
         under_window(index, _all_of(node["window"]), node["strides"], node["dilations"])
@@ -70,18 +77,33 @@ _SOURCES: dict[Contract, Callable[[Node, Index], list[Index]]] = {
 }
 
 
-def _gather(node: Node, index: Index, counted: Container[Value]) -> list[Read]:
-    x, *positions = node.inputs
-    formulas = [formula(given, index) if given in counted else None for given in positions]
-    picked = iter(ANY if found is None else found for found in formulas)
+def _picked(
+    node: Node, positions: Sequence[Value], index: Index, counted: Container[Value]
+) -> list[Read]:
+    """The element that a gather or a scatter picks, and then the data that say which."""
+    coordinates, data = [], []
+    for given in positions:
+        at = tuple(0 if size == 1 else i for i, size in zip(index, given.shape, strict=True))
+        found = formula(given, at) if given in counted else None
+        coordinates.append(ANY if found is None else found)
+        if found is None:
+            data.append(_beneath_views((given, at), counted))
+    picked = iter(coordinates)
     source = tuple(next(picked) if axis is None else index[axis] for axis in node["axes"])
-    data = (given for given, found in zip(positions, formulas, strict=True) if found is None)
-    return [(x, source), *((given, index) for given in data)]
+    return [(node.inputs[0], source), *data]
 
 
-def keeps_formulas(op: Contract) -> bool:
-    """Whether `formula` may see through an op. None of these can fail a run."""
-    return isinstance(op, Reindex) or op in (ops.concat, ops.convert, ops.add, ops.multiply)
+def _beneath_views(read: Read, counted: Container[Value]) -> Read:
+    """Finds the column of data in a list of indices whose other columns are counted."""
+    while read[0] in counted and (node := read[0].node) and (inner := _viewed(node, read[1])):
+        read = inner
+    return read
+
+
+def keeps_formulas(node: Node) -> bool:
+    """Whether `formula` may see through a node. None of these can fail a run."""
+    simple = isinstance(node.op, Reindex) or node.op is ops.concat or node.op in _ARITHMETIC
+    return simple and node.output.dtype in _POSITIONS
 
 
 def formula(positions: Value, index: Index) -> Dim | None:
@@ -90,18 +112,15 @@ def formula(positions: Value, index: Index) -> Dim | None:
     @cache
     def element(value: Value, at: Index, depth: int) -> Dim | None:
         node = value.node
-        if value.dtype not in (dtypes.i32, dtypes.i64) or depth > _DEEPEST_FORMULA:
+        if value.dtype not in _POSITIONS or depth > _DEEPEST_FORMULA:
             return None
         if node is None:
             return _literal_element(value, at)
         if node.op is ops.iota:
             return at[0]
-        if isinstance(node.op, Reindex):
-            return element(node.inputs[0], node.op.source(node, at), depth + 1)
-        if node.op is ops.concat:
-            part = _part_at(node, at)
-            return None if part is None else element(*part, depth + 1)
-        if not keeps_formulas(node.op):
+        if inner := _viewed(node, at):
+            return element(*inner, depth + 1)
+        if node.op not in _ARITHMETIC:
             return None
         found = [n for x in node.inputs if (n := element(x, at, depth + 1)) is not None]
         if len(found) < len(node.inputs):
@@ -127,7 +146,12 @@ def _literal_element(value: Value, at: Index) -> Dim | None:
     return at[0] if is_iota else None
 
 
-def _part_at(node: Node, at: Index) -> Read | None:
+def _viewed(node: Node, at: Index) -> Read | None:
+    """The one element of an operand that a view has at an index, if the index tells."""
+    if isinstance(node.op, Reindex):
+        return node.inputs[0], node.op.source(node, at)
+    if node.op is not ops.concat:
+        return None
     axis = node["axis"]
     position = at[axis]
     for part in node.inputs:

@@ -23,6 +23,7 @@ from trivet.ir.indices import Shape
 from trivet.passes.batching.reads import Read, keeps_formulas, reads
 
 _MIXES = "mixes the rows of a batch"
+_UNKNOWN = "is not known to keep rows apart"
 _USES_SIZE = "depends on the number of rows"
 _USES_POSITION = "depends on where a row stands in the batch"
 
@@ -104,16 +105,18 @@ class Tracer:
         if op is ops.bind:
             self._of(node.inputs[0], node)
             raise Coupled(node, "finds a size in the data of the rows")
-        if op is ops.iota or (keeps_formulas(op) and not self._counted.isdisjoint(node.inputs)):
+        if op is ops.iota or (keeps_formulas(node) and not self._counted.isdisjoint(node.inputs)):
             self._counted.add(node.output)
             return [None]
         if len(node.outputs) != 1 or not node.inputs:
-            raise Coupled(node, "is not known to keep rows apart")
+            raise Coupled(node, _UNKNOWN)
         if op is ops.reshape:
             return [self._reshape(node)]
         if isinstance(op, ops.Composite) and op.role is not Role.ELEMENTWISE:
             return self._composite(node, op)
-        return [self._by_reads(node)]
+        if op is ops.scatter:
+            return [self._scatter(node)]
+        return [self._by_reads(node, node.output.shape)]
 
     def _axis(self, node: Node, shape: Shape) -> int | None:
         """The one axis that grows with the batch, which it must do in proportion."""
@@ -122,15 +125,15 @@ class Tracer:
             raise Coupled(node, _MIXES)
         return axes[0] if axes else None
 
-    def _by_reads(self, node: Node) -> Rows:
-        shape = node.output.shape
+    def _by_reads(self, node: Node, shape: Shape) -> Rows:
+        """The rows of the space of `shape` that a node works through."""
         if (axis := self._axis(node, shape)) is None:
             batched = [self._of(x, node) for x in node.inputs]
             raise Coupled(node, _MIXES if any(batched) else _USES_SIZE)
         axes = zip(indices.coordinates(shape), shape, strict=True)
         index = tuple(0 if size == 1 else i for i, size in axes)
         if (found := reads(node, index, self._counted)) is None:
-            raise Coupled(node, "is not known to keep rows apart")
+            raise Coupled(node, _UNKNOWN)
         inners = {self._inner(node, read, index[axis], shape[axis]) for read in found} - {None}
         if len(inners) > 1:
             raise Coupled(node, _MIXES)
@@ -157,29 +160,32 @@ class Tracer:
             raise Coupled(node, _USES_SIZE)
         return inner
 
+    def _scatter(self, node: Node) -> Rows:
+        """Each update must land in its own row."""
+        x, updates = node.inputs[:2]
+        source, target = self._by_reads(node, updates.shape), self._of(x, node)
+        if target is None:
+            raise Coupled(node, _MIXES)
+        extent = x.shape[target.axis]
+        alike = extent == updates.shape[source.axis]
+        return Rows(target.axis, source.inner if alike else self.per_row(extent))
+
     def _reshape(self, node: Node) -> Rows:
         """A reshape keeps the number of elements from the start of one row to that of the next."""
         (x,), shape = node.inputs, node.output.shape
         rows, axis = self._of(x, node), self._axis(node, shape)
         if rows is None or axis is None:
             raise Coupled(node, _MIXES)
-        each, behind = self.per_row(shape[axis]), dims.product(shape[axis + 1 :])
-        before = dims.product(x.shape[rows.axis + 1 :])
-        assert each is not None
-        if 0 in shape or (rows.inner is None and self._repeats(x, rows.axis, shape, axis)):
+        had, has = self.per_row(x.shape[rows.axis]), self.per_row(shape[axis])
+        assert had is not None and has is not None
+        old_step, step = dims.product(x.shape[rows.axis + 1 :]), dims.product(shape[axis + 1 :])
+        if 0 in shape or (rows.inner is None and (had, old_step) == (has, step)):
             return Rows(axis, None)
-        for candidate in (self.per_row(x.shape[rows.axis]), 1) if rows.inner is None else (rows.inner,):
-            assert candidate is not None
-            inner = _quotient(candidate * before, behind)
-            if inner is not None and _quotient(each, inner) is not None:
+        for old in (had, 1) if rows.inner is None else (rows.inner,):
+            inner = _quotient(old * old_step, step)
+            if inner is not None and _quotient(has, inner) is not None:
                 return Rows(axis, inner)
         raise Coupled(node, _MIXES)
-
-    @staticmethod
-    def _repeats(x: Value, old: int, shape: Shape, new: int) -> bool:
-        """Whether a reshape leaves an axis as it is."""
-        behind = dims.product(x.shape[old + 1 :]) == dims.product(shape[new + 1 :])
-        return behind and x.shape[old] == shape[new]
 
     def _composite(self, node: Node, op: ops.Composite) -> list[Rows | None]:
         with Builder() as builder, builder.at(*node.origins):
