@@ -43,6 +43,14 @@ CASES = {
     "sin": Case(1.5, np.sin, mpmath.sin, (-7, 7)),
     "cos": Case(1.5, np.cos, mpmath.cos, (-7, 7)),
     "atan": Case(2, np.arctan, mpmath.atan, (-3, 3)),
+    "tan": Case(3, np.tan, mpmath.tan, (-7, 7)),
+    "asin": Case(3, np.arcsin, mpmath.asin, (-1, 1)),
+    "acos": Case(3, np.arccos, mpmath.acos, (-1, 1)),
+    "sinh": Case(3, np.sinh, mpmath.sinh, (-3, 3)),
+    "cosh": Case(3, np.cosh, mpmath.cosh, (-3, 3)),
+    "asinh": Case(2, np.arcsinh, mpmath.asinh, (-3, 3)),
+    "acosh": Case(2.5, np.arccosh, mpmath.acosh, (1, 3)),
+    "atanh": Case(2, np.arctanh, mpmath.atanh, (-1, 1)),
 }
 POWER = Case(1, np.power, mpmath.power, (0.5, 2))
 
@@ -216,7 +224,7 @@ def test_flushed_exp_makes_no_subnormal_on_the_way(dtype, monkeypatch):
 
 
 @pytest.mark.parametrize("dtype", [dtypes.f32, dtypes.f64], ids=str)
-@pytest.mark.parametrize("name", elementary.__all__)
+@pytest.mark.parametrize("name", [*CASES, "power", "flushed_exp"])
 def test_functions_are_straight_line_code_on_vectors(name, dtype):
     k, vector = KernelBuilder(name), nodes.Type(dtype, 8)
     operands = [k.fresh(vector) for _ in range(2 if name == "power" else 1)]

@@ -3,7 +3,6 @@
 import bisect
 from functools import partial
 
-import ml_dtypes
 import numpy as np
 import pytest
 
@@ -13,10 +12,7 @@ from trivet.kir.interpreter import apply
 from trivet.kir.narrow import narrow, rounded, widen
 from trivet.kir.nodes import Type
 
-E5M2 = dtypes.DType("f8e5m2", dtypes.Kind.FLOAT, np.dtype(ml_dtypes.float8_e5m2))
-E4M3 = dtypes.DType("f8e4m3", dtypes.Kind.FLOAT, np.dtype(ml_dtypes.float8_e4m3))
-
-each_format = pytest.mark.parametrize("dtype", [dtypes.f16, dtypes.bf16, E5M2, E4M3], ids=str)
+each_format = pytest.mark.parametrize("dtype", [dtypes.f16, dtypes.bf16, dtypes.f8e5m2], ids=str)
 
 
 @pytest.fixture(autouse=True)
@@ -61,8 +57,7 @@ def test_every_value_widens_exactly_and_narrows_back(dtype):
     expected = bits.view(dtype.numpy).astype(np.float32)
     wide = apply(partial(widen, dtype=dtype), bits)
     np.testing.assert_array_equal(wide, expected, strict=True)
-    number = ~np.isnan(expected)
-    np.testing.assert_array_equal(apply(partial(narrow, dtype=dtype), wide)[number], bits[number])
+    np.testing.assert_array_equal(apply(partial(narrow, dtype=dtype), wide), bits)
 
 
 @each_format

@@ -19,6 +19,15 @@ def in_order(some):
 DTYPES = in_order(dtypes.ANY)
 
 
+def conversions(dtype):
+    """The types to convert to. A compact one is widened first, so a few stand for the others."""
+    return [dtypes.boolean, dtypes.f32, dtypes.i64] if dtype in dtypes.COMPACT else DTYPES
+
+
+def every_value(dtype):
+    return np.arange(2**dtype.bits).astype(dtype.stored.numpy).view(dtype.numpy)
+
+
 def edges(dtype):
     """The values of a type at which code tends to go wrong."""
     if dtype is dtypes.boolean:

@@ -11,6 +11,7 @@ from trivet.ops.elementwise import Elementwise
 ELEMENTWISE = [op for op in CONTRACTS.values() if type(op) is Elementwise]
 _BINARY = {
     *(ops.add, ops.subtract, ops.multiply, ops.divide, ops.remainder, ops.power),
+    *(ops.modulo, ops.integer_power),
     *(ops.minimum, ops.maximum, ops.bit_and, ops.bit_or, ops.bit_xor),
     *(ops.shift_left, ops.shift_right, ops.equal, ops.not_equal, ops.less, ops.less_equal),
 }
@@ -66,12 +67,16 @@ def _operand(s, dtype, shape):
     return ops.broadcast(x, shape, axes)
 
 
+def _plain(x):
+    return ops.convert(x, x.dtype.computed) if x.dtype in dtypes.COMPACT else x
+
+
 def _number(x):
-    return ops.convert(x, dtypes.i32) if x.dtype is dtypes.boolean else x
+    return ops.convert(x, dtypes.i32) if x.dtype is dtypes.boolean else _plain(x)
 
 
 def _float(x):
-    return x if x.dtype.is_float else ops.convert(x, dtypes.f32)
+    return x if x.dtype in dtypes.FLOAT else ops.convert(x, dtypes.f32)
 
 
 def _elementwise(s, x):
@@ -181,6 +186,7 @@ def _monoid(s, x, options):
 def _reduce(s, x):
     if not x.rank:
         return None
+    x = _plain(x)
     axes = {s.pick((x.rank - 1, _axis(s, x))) for _ in range(s.pick((1, 1, 2)))}
     if x.dtype is not dtypes.boolean and s.chance(0.2):
         return ops.mean(x, list(axes), keep=s.chance(0.5))
@@ -204,7 +210,7 @@ def sliding(s, x, axes):
 def _window(s, x):
     if not 1 <= x.rank <= 3:
         return None
-    padded, *window = sliding(s, x, range(x.rank))
+    padded, *window = sliding(s, _plain(x), range(x.rank))
     return ops.reduce_window(padded, _monoid(s, x, (ops.SUM, ops.MAX, ops.MIN)), *window)
 
 

@@ -65,7 +65,8 @@ def test_no_elementwise_op_or_conversion_calls_a_library(length, isa):
         with Sketch() as s:
             a, b = (s.tensor(dtype, (length,)) for _ in range(2))
             results = [op(*(a, b)[: arity(op)]) for op in ELEMENTWISE if dtype in op.accepts]
-            module = s.module(*results, *(ops.convert(a, other) for other in data.DTYPES))
+            results += [ops.convert(a, other) for other in data.conversions(dtype)]
+            module = s.module(*results)
         made = plan(module, isa, ["fused"]).layout.kernels
         kernels += [replace(kernel, name=f"{kernel.name}_{dtype}") for kernel in made]
     assert_self_contained(kernels, ISAS[isa])

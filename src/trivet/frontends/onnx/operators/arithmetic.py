@@ -11,7 +11,6 @@ from trivet.frontends.onnx.registry import operator
 from trivet.ir import dtypes
 from trivet.ir.dtypes import DType
 from trivet.ir.graph import InvalidNode, Value
-from trivet.ops import elementwise
 from trivet.ops.contract import check_dtype
 
 
@@ -28,21 +27,21 @@ def _only(accepted: frozenset[DType], function: Callable[..., Value]) -> Callabl
 
 _DIRECT: dict[str, Callable[..., Value]] = {
     "Abs": ops.absolute,
-    "Acos": elementwise.acos,
-    "Acosh": elementwise.acosh,
+    "Acos": ops.acos,
+    "Acosh": ops.acosh,
     "Add": ops.add,
     "And": _only(dtypes.BOOL, ops.bit_and),
-    "Asin": elementwise.asin,
-    "Asinh": elementwise.asinh,
+    "Asin": ops.asin,
+    "Asinh": ops.asinh,
     "Atan": ops.atan,
-    "Atanh": elementwise.atanh,
+    "Atanh": ops.atanh,
     "BitwiseAnd": _only(dtypes.INTEGER, ops.bit_and),
     "BitwiseNot": _only(dtypes.INTEGER, ops.bit_not),
     "BitwiseOr": _only(dtypes.INTEGER, ops.bit_or),
     "BitwiseXor": _only(dtypes.INTEGER, ops.bit_xor),
     "Ceil": ops.ceil,
     "Cos": ops.cos,
-    "Cosh": elementwise.cosh,
+    "Cosh": ops.cosh,
     "Div": ops.divide,
     "Equal": ops.equal,
     "Exp": ops.exp,
@@ -65,10 +64,10 @@ _DIRECT: dict[str, Callable[..., Value]] = {
     "Round": ops.round_even,
     "Sigmoid": ops.logistic,
     "Sin": ops.sin,
-    "Sinh": elementwise.sinh,
+    "Sinh": ops.sinh,
     "Sqrt": ops.sqrt,
     "Sub": ops.subtract,
-    "Tan": elementwise.tan,
+    "Tan": ops.tan,
     "Tanh": ops.tanh,
     "Where": ops.select,
     "Xor": _only(dtypes.BOOL, ops.bit_xor),
@@ -116,7 +115,7 @@ def _wide_total(operands: Sequence[Value]) -> Value:
 def mod(a: Value, b: Value, *, fmod: int = 0) -> Value:
     if fmod not in (0, 1):
         raise InvalidNode(f"fmod is {fmod}, but must be 0 or 1")
-    return ops.remainder(a, b) if fmod else elementwise.modulo(a, b)
+    return ops.remainder(a, b) if fmod else ops.modulo(a, b)
 
 
 @operator("BitShift")
@@ -157,7 +156,7 @@ def power(x: Value, exponent: Value) -> Value:
         raise InvalidNode(f"it takes {', '.join(dtypes.names(dtypes.NUMBER))}, not {refused.pop()}")
     if x.dtype.is_integer and exponent.dtype.is_integer:
         dtype = x.dtype if x.dtype is exponent.dtype else dtypes.i64
-        result = elementwise.integer_power(ops.convert(x, dtype), ops.convert(exponent, dtype))
+        result = ops.integer_power(ops.convert(x, dtype), ops.convert(exponent, dtype))
         return ops.convert(result, x.dtype)
     # f32 holds few large integers, and an odd one must keep a negative base's sign.
     known = exponent.array is not None and abs(exponent.array.astype(float)).max(initial=0) < 2**24

@@ -14,7 +14,6 @@ from trivet.frontends.onnx.tensors import code_of, dtype_of
 from trivet.frontends.onnx.values import Item, Strings, describe
 from trivet.ir import dtypes
 from trivet.ir.graph import InvalidNode, Value
-from trivet.ops.elementwise import bitcast
 
 _FRACTION = (1 << 52) - 1
 _CARRIES = {"up": _FRACTION, "nearest": 1 << 51, "down": 0}
@@ -50,7 +49,7 @@ def cast_like(x: Item, like: Item, *, saturate: int = 1, round_mode: str = "up")
 def bit_cast(x: Value, *, to: int) -> Value:
     if to == TensorProto.STRING:
         raise InvalidNode("a string has no fixed bits to take")
-    return bitcast(x, dtype_of(to))
+    return ops.bitcast(x, dtype_of(to))
 
 
 def _power_of_two(x: Value, saturate: bool, round_mode: str) -> Value:
@@ -59,6 +58,6 @@ def _power_of_two(x: Value, saturate: bool, round_mode: str) -> Value:
         raise InvalidNode(f"round_mode is {round_mode!r}, but must be 'up', 'down' or 'nearest'")
     magnitude = ops.absolute(ops.convert(x, dtypes.f64))
     inside = ops.clamp(magnitude, *dtypes.f8e8m0.finite_range)
-    bits = ops.bit_and(bitcast(inside, dtypes.i64) + _CARRIES[round_mode], ~_FRACTION)
+    bits = ops.bit_and(ops.bitcast(inside, dtypes.i64) + _CARRIES[round_mode], ~_FRACTION)
     valid = ops.equal(inside, inside if saturate else magnitude)
-    return ops.select(valid, bitcast(bits, dtypes.f64), math.nan)
+    return ops.select(valid, ops.bitcast(bits, dtypes.f64), math.nan)
