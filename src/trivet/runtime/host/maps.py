@@ -34,6 +34,15 @@ def entries(objects: Objects, handle: Array, *, dtype: str) -> Arrays:
     return [_array(objects, keys, "int64"), _array(objects, [given[key] for key in keys], dtype)]
 
 
+def places(objects: Objects, keys: Array, *, count: int) -> Arrays:
+    """Where each number below `count` is among ascending keys, from 1. If it is not there, 0."""
+    if keys.min(initial=0) < 0:
+        raise InputError(f"a dict has the key {keys[0]}.\nFix: pass keys that are not negative.")
+    found, kept = np.zeros(count, np.int64), keys[keys < count]
+    found[kept] = np.arange(len(kept)) + 1
+    return [found]
+
+
 def _checked(given: dict[Any, Any], kind: type) -> dict[Any, Any]:
     for key in given:
         if not isinstance(key, (int, np.integer) if kind is int else kind):
