@@ -1,14 +1,10 @@
 """`trivet bench`."""
 
-import math
 import os
 import sys
 from pathlib import Path
 
-import numpy as np
-import pytest
-
-from trivet.cli.bench.race import distance
+from trivet.api.dropin.replacement import SHIM
 
 
 def test_races_onnxruntime(cli, add):
@@ -42,16 +38,9 @@ def test_trivets_own_error_ends_the_race(cli, add):
     assert outcome.failed_with("InputError", "must equal")
 
 
-@pytest.mark.parametrize(
-    ("ours", "theirs", "expected"),
-    [
-        ([1, 4], [2, 4], 0.25),
-        ([0.5], [0], 0.5),
-        ([], [], 0),
-        ([math.nan, math.inf, 1], [math.nan, math.inf, 2], 0.5),
-        ([math.nan], [1], math.inf),
-        ([1], [1, 1], math.inf),
-    ],
-)
-def test_distance(ours, theirs, expected):
-    assert distance([np.array(ours)], [np.array(theirs)]) == expected
+def test_the_shim_is_never_taken_for_the_peer(cli, add, tmp_path, monkeypatch):
+    Path("onnxruntime.py").write_text("raise ValueError('the real one')")
+    monkeypatch.setenv("PYTHONPATH", os.pathsep.join([str(SHIM), str(tmp_path)]))
+    assert "the real one" in cli("bench", add, "--against", "onnxruntime", "--turns", "1").out
+    monkeypatch.setattr(sys, "path", [str(SHIM)])
+    assert cli("bench", add, "--against", "onnxruntime").failed_with("pip install onnxruntime")

@@ -12,9 +12,17 @@ import sys
 from collections.abc import Sequence
 
 import trivet
-from trivet.cli import bench, check, explain, kernels, run, terminal
+from trivet.cli import bench, check, compare, exec, explain, kernels, run, terminal
 
-_COMMANDS = {"run": run, "check": check, "explain": explain, "bench": bench, "kernels": kernels}
+_COMMANDS = {
+    "run": run,
+    "check": check,
+    "explain": explain,
+    "bench": bench,
+    "compare": compare,
+    "kernels": kernels,
+    "exec": exec,
+}
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -41,6 +49,7 @@ def _parser() -> argparse.ArgumentParser:
         job = module.__doc__
         command = commands.add_parser(name, help=job, description=job, allow_abbrev=False)
         module.configure(command)
-        command.add_argument("--json", action="store_true", help="report as JSON")
+        if module is not exec:
+            command.add_argument("--json", action="store_true", help="report as JSON")
         command.set_defaults(execute=module.execute)
     return parser

@@ -2,50 +2,77 @@
 
 from __future__ import annotations
 
+import io
+import json
 import os
 import zipfile
-from collections.abc import Mapping, Sequence
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from trivet import InputError, ResourceError, TensorSpec
+from trivet.runtime.executable import Signature
 
 Arrays = dict[str, NDArray[Any]]
 
 _MAGIC = (b"\x93NUMPY", b"PK")
+_HEAD = 32
+_UNKNOWN_FLOAT = b"'descr': '<f1'"
+"""What `np.save` writes for float8_e5m2, and `np.load` refuses."""
 _REGISTERED = 2
 """`dtype.isbuiltin` for narrow floats and the like, which the file format holds as raw bytes."""
 
 
-def read(arguments: Sequence[str], specs: Sequence[TensorSpec]) -> Arrays:
-    """The arrays that `-i` names. A model's only input may go without its name."""
-    feeds: Arrays = {}
-    dtypes = {spec.name: spec.dtype for spec in specs}
+def read(arguments: Sequence[str], signature: Signature) -> dict[str, Any]:
+    """The inputs that `-i` names. A model's only input may go without its name."""
+    feeds: dict[str, Any] = {}
+    specs = {spec.name: spec for spec in signature.inputs + signature.defaults}
     for argument in arguments:
-        for name, array in _named(argument, list(dtypes)).items():
+        for name, item in _named(argument, specs, signature.inputs).items():
             if name in feeds:
                 raise InputError(f"input {name!r} is given twice.\nFix: give it once.")
-            wanted = dtypes.get(name, array.dtype)
-            raw = wanted.isbuiltin == _REGISTERED and array.dtype == f"V{wanted.itemsize}"
-            feeds[name] = array.view(wanted) if raw else array
+            feeds[name] = _typed(item, specs[name].dtype) if name in specs else item
     return feeds
 
 
-def write(path: str, arrays: Mapping[str, NDArray[Any]]) -> None:
+def is_narrow(dtype: np.dtype[Any]) -> bool:
+    return dtype.isbuiltin == _REGISTERED
+
+
+def shape_of(item: Any) -> tuple[int, ...]:
+    """For a sequence or a map, its length."""
+    return item.shape if isinstance(item, np.ndarray) else () if item is None else (len(item),)
+
+
+def flattened(name: str, item: Any) -> Iterator[tuple[str, NDArray[Any]]]:
+    """An input or output as arrays that need no pickle. A sequence's are `name/0` and so on."""
+    if isinstance(item, np.ndarray):
+        yield name, item.astype(str) if item.dtype == object else item
+    elif isinstance(item, list) and all(isinstance(entry, np.ndarray) for entry in item):
+        for position, entry in enumerate(item):
+            yield from flattened(f"{name}/{position}", entry)
+    elif item is not None:
+        yield name, np.array(json.dumps(item, default=lambda number: number.tolist()))
+
+
+def write(path: str, outputs: Mapping[str, Any]) -> None:
     """As `np.savez`, which would take the names `file` and `allow_pickle` for its own."""
-    for name in arrays:
-        if "\0" in name or f"{name}.npy" in arrays:
+    arrays = [pair for name, item in outputs.items() for pair in flattened(name, item)]
+    names = Counter(name for name, _ in arrays)
+    for name, uses in names.items():
+        if uses > 1 or "\0" in name or f"{name}.npy" in names:
             raise ResourceError(
                 f"an .npz file cannot keep output {name!r} under that name.\n"
                 f"Fix: rename it in the model, or run the model from Python."
             )
     try:
         with zipfile.ZipFile(path, "w") as archive:
-            for name, array in arrays.items():
-                raw = array.dtype.isbuiltin == _REGISTERED
+            for name, array in arrays:
+                raw = is_narrow(array.dtype)
                 with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
                     np.save(member, array.view(f"V{array.itemsize}") if raw else array)
     except OSError as error:
@@ -54,14 +81,27 @@ def write(path: str, arrays: Mapping[str, NDArray[Any]]) -> None:
         ) from None
 
 
-def _named(argument: str, names: Sequence[str]) -> Arrays:
-    name, path = None, argument
+def _typed(item: Any, wanted: np.dtype[Any]) -> Any:
+    if isinstance(item, list):
+        return [_typed(entry, wanted) for entry in item]
+    raw = isinstance(item, np.ndarray) and item.dtype == f"V{wanted.itemsize}"
+    return item.view(wanted) if raw and is_narrow(wanted) else item
+
+
+def _named(
+    argument: str, specs: Mapping[str, TensorSpec], inputs: Sequence[TensorSpec]
+) -> dict[str, Any]:
+    name, path, names = None, argument, [spec.name for spec in inputs]
     if "=" in argument and not os.path.lexists(argument):
-        known = (name for name in names if argument.startswith(f"{name}="))
+        known = (name for name in specs if argument.startswith(f"{name}="))
         name = max(known, key=len, default=argument.partition("=")[0])
         path = argument[len(name) + 1 :]
     content = _load(path)
     if isinstance(content, dict):
+        if name in specs and specs[name].kind == "sequence":
+            return {name: list(content.values())}
+        if name in specs and specs[name].kind == "map":
+            return {name: _map(path, content)}
         if name is not None:
             raise InputError(f"{path!r} names its own arrays.\nFix: pass it as -i {path}.")
         return content
@@ -73,19 +113,37 @@ def _named(argument: str, names: Sequence[str]) -> Arrays:
     return {names[0] if name is None else name: content}
 
 
+def _map(path: str, content: Arrays) -> dict[Any, Any]:
+    keys, values = (content.get(part, np.empty(())) for part in ("keys", "values"))
+    if keys.ndim != 1 or keys.shape != values.shape:
+        raise InputError(
+            f"{path!r} is given for a map, but does not hold one.\n"
+            f"Fix: write it with np.savez(path, keys=[...], values=[...]), of equal lengths."
+        )
+    return dict(zip(keys.tolist(), values.tolist(), strict=True))
+
+
+def _array(file: IO[bytes]) -> NDArray[Any]:
+    start = file.read(_HEAD)
+    file.seek(0)
+    if _UNKNOWN_FLOAT in start:
+        file = io.BytesIO(file.read().replace(_UNKNOWN_FLOAT, b"'descr': '|V1'", 1))
+    return np.lib.format.read_array(file, allow_pickle=False)
+
+
 def _load(path: str) -> NDArray[Any] | Arrays:
     try:
         with Path(os.path.expanduser(path)).open("rb") as file:  # noqa: PTH111 (Path's can raise)
             if not file.peek().startswith(_MAGIC):
                 raise ValueError("it is not an .npy or .npz file")
-            content = np.load(file, allow_pickle=False)
-            if isinstance(content, np.ndarray):
-                return content
-            return {name: np.asarray(content[name]) for name in content.files}
+            if not file.peek().startswith(b"PK"):
+                return _array(file)
+            with zipfile.ZipFile(file) as archive:
+                return {x.removesuffix(".npy"): _array(archive.open(x)) for x in archive.namelist()}
     except OSError as error:
         reason, fix = error.strerror or str(error), "check the path"
     except Exception as error:  # damage surfaces from zipfile, zlib, ast or NumPy itself
         pickled = "allow_pickle" in str(error)
         reason = "it holds pickled objects, which can run code" if pickled else str(error)
-        fix = "write numeric arrays to it with np.save or np.savez"
+        fix = "write arrays of numbers or of dtype str to it, with np.save or np.savez"
     raise InputError(f"{path!r} cannot be read: {reason.rstrip('.')}.\nFix: {fix}.")

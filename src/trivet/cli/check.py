@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from argparse import ArgumentParser, Namespace
+from dataclasses import asdict
 
 from trivet import Error
 from trivet.api.loading import frontend
@@ -16,14 +17,14 @@ def configure(parser: ArgumentParser) -> None:
 
 
 def execute(args: Namespace) -> int:
-    from trivet.cli.shapes import declared_inputs
-    from trivet.ir.sizes import Sizes
+    from trivet.cli.shapes import outline
     from trivet.ir.verifier import verify
 
     try:
         with terminal.progress("checking"):
-            module = frontend(args.model)(Sizes())
-            verify(module, "import")
+            model = outline(frontend(args.model))
+            if model.module is not None:
+                verify(model.module, "import")
     except Error as error:
         if not args.json:
             raise
@@ -32,13 +33,17 @@ def execute(args: Namespace) -> int:
             {"ok": False, "error": kind, "message": message, "problems": _problems(message)}
         )
         return 1
-    specs, outputs = declared_inputs(module), module.output_names
+    specs, outputs = model.signature.inputs, [spec.name for spec in model.signature.outputs]
     if args.json:
-        inputs = [{"name": x.name, "dtype": str(x.dtype), "shape": x.shape} for x in specs]
-        terminal.show_json({"ok": True, "problems": [], "inputs": inputs, "outputs": outputs})
+        inputs = [{**asdict(spec), "dtype": str(spec.dtype)} for spec in specs]
+        report = {"inputs": inputs, "outputs": outputs, "deferred": model.deferred}
+        terminal.show_json({"ok": True, "problems": [], **report})
     else:
         rows = [*(("  input", str(spec)) for spec in specs), *(("  output", y) for y in outputs)]
-        terminal.show(f"{args.model!r} is valid, and trivet can run it.\n{terminal.table(rows)}")
+        verdict = "is valid, and trivet can run it"
+        if model.deferred:
+            verdict = f"is valid as far as can be told before it is called: {model.deferred}"
+        terminal.show(f"{args.model!r} {verdict}.\n{terminal.table(rows)}")
     return 0
 
 

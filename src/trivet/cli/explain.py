@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
-from typing import TYPE_CHECKING
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
 
 from trivet import InputError, Model, Plan
 from trivet.api.loading import frontend
-from trivet.cli import arrays, options, terminal
-from trivet.runtime.arguments import Shapes
+from trivet.cli import feeds, options, terminal
 
 if TYPE_CHECKING:
     from trivet.api.compiler import Frontend
@@ -42,27 +42,30 @@ def _show_plan(args: Namespace) -> None:
     settings, source = options.chosen_settings(args), frontend(args.model)
     with terminal.progress("compiling"):
         model = Model(source, settings)
-        plan = model.explain(_shapes(args, model, source))
+        plan = model.explain(_call(args, model, source))
     if args.json:
         terminal.show_json(plan.to_dict())
         return
     terminal.show(str(plan))
-    if plan.memory is None:
+    if plan.deferred:
+        terminal.show("Give -i or --shape for the plan of a call.")
+    elif plan.memory is None:
         terminal.show("memory: depends on the free axes, so give --shape or -i")
     if args.rejected:
         terminal.show(f"\n{_rejections(plan)}")
 
 
-def _shapes(args: Namespace, model: Model, source: Frontend) -> Shapes | None:
-    from trivet.cli.shapes import complete
-    from trivet.ir.sizes import Sizes
+def _call(args: Namespace, model: Model, source: Frontend) -> Mapping[str, Any] | None:
+    """Shapes, which take no memory, unless the plan could depend on more than those."""
+    from trivet.cli.shapes import complete, outline
 
-    if args.input:
-        return {name: x.shape for name, x in arrays.read(args.input, model.inputs).items()}
+    plain = not model.explain().deferred and all(spec.kind == "tensor" for spec in model.inputs)
+    if args.input or (args.shape and not plain):
+        return feeds.gather(args, source)
     if args.shape:
-        return complete(source(Sizes()), dict(args.shape))
+        return complete(outline(source), dict(args.shape))
     fixed = all(isinstance(size, int) for spec in model.inputs for size in spec.shape or ())
-    return {} if fixed else None
+    return {} if plain and fixed and not any(spec.optional for spec in model.inputs) else None
 
 
 def _rejections(plan: Plan) -> str:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import os
+import re
 from argparse import Namespace
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
@@ -13,34 +14,36 @@ from numpy.typing import NDArray
 
 from trivet import ResourceError, TensorSpec
 from trivet.cli import arrays, terminal
-from trivet.cli.arrays import Arrays
 from trivet.runtime.arguments import Shapes
 
 if TYPE_CHECKING:
     from trivet.api.compiler import Frontend
 
+_WORDS = ("a", "model", "reads", "these", "seeded", "words")
+_RATE = re.compile(r"sr|sampl(e|ing)_?rate")
+_NEUTRAL_AT_ONE = re.compile(r"scale|speed|temperature|repeats|steps|^(top_?)?k$")
 
-def gather(args: Namespace, frontend: Frontend) -> Arrays:
+
+def gather(args: Namespace, frontend: Frontend) -> dict[str, Any]:
     """Comes before compiling, so that a mistyped path or name fails early."""
     from trivet.cli import shapes
-    from trivet.ir.sizes import Sizes
     from trivet.runtime.arguments import check_names
 
     with terminal.progress("reading"):
-        module = frontend(Sizes())
-    specs = shapes.declared_inputs(module)
+        model = shapes.outline(frontend)
+    signature = model.signature
     if args.input:
-        feeds = arrays.read(args.input, specs)
-        check_names(specs, feeds)
+        feeds = arrays.read(args.input, signature)
+        check_names(signature.inputs + signature.defaults, feeds)
         return feeds
-    feeds = seeded(specs, shapes.complete(module, dict(args.shape)))
+    feeds = seeded(signature.inputs, shapes.complete(model, dict(args.shape)))
     if feeds:
-        made = ", ".join(f"{name!r} {terminal.shape(x.shape)}" for name, x in feeds.items())
+        made = ", ".join(f"{name!r} {list(arrays.shape_of(x))}" for name, x in feeds.items())
         terminal.note(f"Using seeded inputs: {made}. Pass your own with -i.")
     return feeds
 
 
-def seeded(specs: Sequence[TensorSpec], shapes: Shapes) -> Arrays:
+def seeded(specs: Sequence[TensorSpec], shapes: Shapes) -> dict[str, Any]:
     elements = sum(math.prod(max(size, 1) for size in shape) for shape in shapes.values())
     if 16 * elements > os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"):
         raise ResourceError(
@@ -49,10 +52,13 @@ def seeded(specs: Sequence[TensorSpec], shapes: Shapes) -> Arrays:
         )
     random = np.random.RandomState(0)  # unlike a Generator's, its stream is the same in every NumPy
     length = min((shape[1] for shape in shapes.values() if len(shape) > 1), default=1)
-    return {
-        spec.name: np.asarray(_values(spec, shapes[spec.name], length, random)).astype(spec.dtype)
-        for spec in specs
-    }
+    feeds: dict[str, Any] = {}
+    for spec in (spec for spec in specs if spec.name in shapes):
+        array = np.asarray(_values(spec, shapes[spec.name], length, random)).astype(spec.dtype)
+        feeds[spec.name] = {"tensor": array, "sequence": [array], "map": {}, "maps": [{}]}[
+            spec.kind
+        ]
+    return feeds
 
 
 def _values(
@@ -60,7 +66,11 @@ def _values(
 ) -> NDArray[Any]:
     """Values that ordinary models take: none masked, no index above 1, no negative float."""
     name = spec.name.lower()
-    if "mask" in name:
+    if spec.dtype == object:
+        return np.array(_WORDS)[random.randint(len(_WORDS), size=shape)]
+    if math.prod(shape) == 1 and _RATE.fullmatch(name):
+        return np.full(shape, 16_000)
+    if "mask" in name or (len(shape) < 2 and _NEUTRAL_AT_ONE.search(name)):
         return np.ones(shape)
     if "int" not in spec.dtype.name and spec.dtype != bool:
         return random.random_sample(shape)

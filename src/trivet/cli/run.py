@@ -6,7 +6,7 @@ import hashlib
 from argparse import ArgumentParser, Namespace
 from typing import Any
 
-from numpy.typing import NDArray
+import numpy as np
 
 from trivet import Model
 from trivet.api.loading import frontend
@@ -17,6 +17,7 @@ def configure(parser: ArgumentParser) -> None:
     options.add_model(parser)
     options.add_inputs(parser)
     parser.add_argument("-o", "--output", metavar="OUT.npz", help="save the outputs here")
+    options.add_timeout(parser)
     options.add_settings(parser)
 
 
@@ -26,7 +27,7 @@ def execute(args: Namespace) -> int:
     with terminal.progress("compiling"):
         model = Model(source, settings)
     with terminal.progress("running"):
-        outputs = model.run(inputs)
+        outputs = model.run(inputs, timeout=args.timeout)
     if args.output is not None:
         arrays.write(args.output, outputs)
     described = [_describe(name, array) for name, array in outputs.items()]
@@ -45,6 +46,14 @@ def execute(args: Namespace) -> int:
     return 0
 
 
-def _describe(name: str, array: NDArray[Any]) -> dict[str, Any]:
-    digest = hashlib.sha256(array.tobytes()).hexdigest()
-    return {"name": name, "dtype": str(array.dtype), "shape": list(array.shape), "sha256": digest}
+def _describe(name: str, item: Any) -> dict[str, Any]:
+    """A container goes by its kind and its length."""
+    if isinstance(item, np.ndarray):
+        dtype = "str" if item.dtype.kind in "OSU" else str(item.dtype)
+    else:
+        dtype = "none" if item is None else "sequence" if isinstance(item, list) else "map"
+    hasher = hashlib.sha256()
+    for _, array in arrays.flattened(name, item):
+        hasher.update(array.tobytes())
+    shape = list(arrays.shape_of(item))
+    return {"name": name, "dtype": dtype, "shape": shape, "sha256": hasher.hexdigest()}

@@ -2,17 +2,15 @@
 
 from __future__ import annotations
 
-import importlib.util
 import math
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from dataclasses import asdict
 from pathlib import Path
 
-from trivet import ResourceError
 from trivet.api.loading import frontend
-from trivet.cli import feeds, options, terminal
-from trivet.cli.bench.engines import PEERS, Job
+from trivet.cli import arrays, feeds, options, terminal
 from trivet.cli.bench.race import Result, race
+from trivet.cli.engines.openers import PEERS, Job, require
 
 
 def configure(parser: ArgumentParser) -> None:
@@ -24,23 +22,24 @@ def configure(parser: ArgumentParser) -> None:
         "--turns", type=options.count, default=20, metavar="N", help="for each engine (default: 20)"
     )
     options.add_inputs(parser)
+    options.add_timeout(parser)
     options.add_settings(parser)
 
 
 def execute(args: Namespace) -> int:
     for peer in args.against:
-        if importlib.util.find_spec(peer) is None:
-            raise ResourceError(f"{peer} is not installed.\nFix: pip install {peer}")
+        require(peer)
     settings = options.chosen_settings(args)
     inputs = feeds.gather(args, frontend(args.model))
-    results, failures = race(Job(_local(args.model), inputs, settings), args.against, args.turns)
+    job = Job(_local(args.model), inputs, settings, args.timeout)
+    results, failures = race(job, args.against, args.turns)
     if args.json:
         terminal.show_json(
             {
                 "threads": settings.threads,
                 "turns": args.turns,
                 "seeded": not args.input,
-                "shapes": {name: array.shape for name, array in inputs.items()},
+                "shapes": {name: arrays.shape_of(item) for name, item in inputs.items()},
                 "engines": [_as_json(result) for result in results],
                 "failed": failures,
             }

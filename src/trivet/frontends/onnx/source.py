@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path, PurePosixPath
 
 import numpy as np
@@ -14,9 +14,11 @@ from google.protobuf.message import DecodeError
 
 from trivet.errors import ModelError
 from trivet.frontends import hub
+from trivet.frontends.onnx.description import Description, describe
 from trivet.frontends.onnx.digest import digest
 from trivet.ir.dtypes import Array
 
+_PIECE = 1 << 20
 _LOOKALIKES = [
     (0, b"version https://git-lfs", "a Git LFS pointer", "run `git lfs pull` to get the model"),
     (0, b"\x1f\x8b", "compressed with gzip", "unpack it with gunzip"),
@@ -27,6 +29,14 @@ _LOOKALIKES = [
     (4, b"TFL3", "a TensorFlow Lite model", "convert it with tf2onnx"),
     (8, b'{"', "a safetensors checkpoint", "use an ONNX export of the model"),
 ]
+
+
+class Unreadable(ModelError):
+    """The model's file cannot be opened."""
+
+
+class Unparsable(ModelError):
+    """The bytes are not those of an ONNX model."""
 
 
 class OnnxSource:
@@ -40,6 +50,7 @@ class OnnxSource:
         self._locate: Callable[[str], Path] | None = None
         self._external: dict[str, _File] = {}
         self._digest: str | None = None
+        self._description: Description | None = None
         self.name = "the model"
         if isinstance(given, onnx.ModelProto):
             self._data = onnx.ModelProto()
@@ -71,8 +82,13 @@ class OnnxSource:
             except (DecodeError, ValueError):
                 model.Clear()
         if not model.HasField("graph"):
-            raise ModelError(f"{self.name} is {_diagnosis(start)}.")
+            raise Unparsable(f"{self.name} is {_diagnosis(start)}.")
+        self._description = self._description or describe(model)
         return model
+
+    def description(self) -> Description:
+        """Costs nothing once the model has been read."""
+        return self._description or describe(self.read())
 
     def digest(self, model: onnx.ModelProto) -> str:
         """A hash of all that decides results: the model that `read` gave, and its data's files."""
@@ -83,6 +99,13 @@ class OnnxSource:
 
     def external(self, location: str, offset: int, length: int) -> Array:
         """Bytes of a file that lies beside the model."""
+        return self._beside(location).read(offset, length)
+
+    def copy_external(self, location: str, destination: Path) -> None:
+        with destination.open("wb") as copy:
+            copy.writelines(self._beside(location).pieces())
+
+    def _beside(self, location: str) -> _File:
         parts = PurePosixPath(location.replace("\\", "/"))
         if parts.is_absolute() or ".." in parts.parts or not parts.parts or "\0" in location:
             raise _escapes(location)
@@ -93,7 +116,7 @@ class OnnxSource:
             )
         if location not in self._external:
             self._external[location] = _File(self._locate(str(parts)))
-        return self._external[location].read(offset, length)
+        return self._external[location]
 
 
 class _Folder:
@@ -125,7 +148,7 @@ class _File:
             self._descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
         except (OSError, ValueError) as error:
             reason = getattr(error, "strerror", error)
-            raise ModelError(
+            raise Unreadable(
                 f"{self._name} cannot be read: {reason}.\nFix: check the path."
             ) from None
         weakref.finalize(self, os.close, self._descriptor)
@@ -151,10 +174,14 @@ class _File:
             )
         return content
 
+    def pieces(self) -> Iterator[memoryview]:
+        for offset in range(0, self.size, _PIECE):
+            yield self.read(offset, min(_PIECE, self.size - offset)).data
+
     def digest(self) -> str:
-        hasher, piece = blake3(), 1 << 20
-        for offset in range(0, self.size, piece):
-            hasher.update(self.read(offset, min(piece, self.size - offset)).data)
+        hasher = blake3()
+        for piece in self.pieces():
+            hasher.update(piece)
         return hasher.hexdigest()
 
     def _status(self) -> tuple[int, int]:

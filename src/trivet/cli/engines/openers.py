@@ -2,41 +2,56 @@
 
 from __future__ import annotations
 
+import importlib.util
 import os
 import sys
 from collections.abc import Callable
 from dataclasses import asdict, dataclass
+from importlib.machinery import PathFinder
 from typing import Any
 
-from numpy.typing import NDArray
-
 import trivet
+from trivet.api.dropin.replacement import without_shim
 from trivet.api.settings import Settings
-from trivet.cli.arrays import Arrays
 
-Outputs = list[NDArray[Any]]
-Infer = Callable[[], Outputs]
+Infer = Callable[[], list[Any]]
 
 
 @dataclass(frozen=True)
 class Job:
     path: str
-    feeds: Arrays
+    feeds: dict[str, Any]
     settings: Settings
+    timeout: float | None = None
+    rewrite: bool = True
+    """Whether a peer may rewrite the graph, as it does by default."""
+
+
+def require(peer: str) -> None:
+    """Under `trivet exec` our own shim goes by the name of onnxruntime, and does not count."""
+    if peer == "onnxruntime":
+        found = PathFinder.find_spec(peer, without_shim(sys.path))
+    else:
+        found = importlib.util.find_spec(peer)
+    if found is None:
+        raise trivet.ResourceError(f"{peer} is not installed.\nFix: pip install {peer}")
 
 
 def _trivet(job: Job) -> Infer:
     model = trivet.load(job.path, **asdict(job.settings))
-    return lambda: list(model.run(job.feeds).values())
+    return lambda: list(model.run(job.feeds, timeout=job.timeout).values())
 
 
 def _onnxruntime(job: Job) -> Infer:
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+    sys.path[:] = without_shim(sys.path)
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = job.settings.threads
     options.log_severity_level = 4  # its errors are also raised
+    if not job.rewrite:
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     session = onnxruntime.InferenceSession(job.path, options, providers=["CPUExecutionProvider"])
     return lambda: list(session.run(None, job.feeds))
 

@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 
 from trivet import Error, ResourceError
-from trivet.cli.bench.engines import ENGINES, Infer
+from trivet.cli.engines.openers import ENGINES, Infer
 
 _TURN = 0.1
 _NAP = 0.02

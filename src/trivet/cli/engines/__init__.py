@@ -1,0 +1,1 @@
+"""Runs trivet and its peers, each in a process of its own."""
