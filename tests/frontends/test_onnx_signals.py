@@ -79,3 +79,12 @@ def test_mel_weights_for_any_number_of_bands():
         feeds = {"bands": np.array(bands), "length": np.array(length)}
         assert_matches_onnxruntime(model, proto, feeds)
     assert model.compilations == 1
+
+
+def test_stft_puts_negative_real_bins_above_the_axis_and_keeps_silence():
+    g, x = Exporter(), np.array([[-1] * 4, [0] * 4], np.float32)[..., None]
+    model = trivet.load(g.model(y=g.STFT(g.input("x", x.dtype, x.shape), 1)))
+    steady, silent = model.run({"x": x})["y"][:, 0]
+    np.testing.assert_allclose(steady, [[-4, 0], [0, 0], [0, 0]], atol=1e-13)
+    assert (steady[:, 1] > 0).all()
+    assert not silent.any()

@@ -76,7 +76,7 @@ def _by_convolution(x: Value, sign: int, bins: Dim) -> Value:
     def spectrum(z: Value, sign: int) -> Value:
         return transform(z, sign, size) if tabulated else _by_butterflies(z, sign)
 
-    place = ops.constant(np.arange(size)) if tabulated else ops.iota(size)
+    place = ops.constant(np.arange(dims.evaluate(size, {}))) if tabulated else ops.iota(size)
     distance = ops.minimum(place, current().dims(size) - place)
     chirp = _roots(distance * distance, 2 * n, sign)
     wide = ops.convert(x, dtypes.f64)

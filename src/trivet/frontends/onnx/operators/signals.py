@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import numpy as np
 from onnx import TensorProto
 
 from trivet import ops
@@ -74,6 +75,8 @@ def stft(
     if window is not None:
         frames *= ops.convert(window, frames.dtype)
     y = fourier.transform(frames, -1, n // 2 + 1 if onesided else n)
+    if frames.shape[-2] == 1:
+        y = _off_the_cut(y, frames)
     return ops.convert(ops.move_axis(y, -1, -2), x.dtype)
 
 
@@ -125,3 +128,16 @@ def _mirrored(half: Value, n: Dim) -> Value:
         return whole
     conjugate = whole * ops.constant([[1], [-1]], whole.dtype)
     return ops.select(ops.less(opposite, place), conjugate, whole)
+
+
+def _off_the_cut(spectra: Value, frames: Value) -> Value:
+    """Lifts a bin that is real and not positive by far less than its rounding error.
+
+    ONNX has no atan2. What PyTorch exports for it gives -pi in place of pi where the imaginary part
+    is 0, and NaN where both parts are. Models get by since other transforms seldom give an exact 0.
+    """
+    real, imaginary = (ops.narrow(spectra, spectra.rank - 2, part, 1) for part in (0, 1))
+    peak = ops.reduce(ops.absolute(frames), ops.MAX, [-1], keep=True)
+    lift = peak * float(np.finfo(peak.dtype.numpy).eps) ** 2
+    on_the_cut = ops.bit_and(ops.equal(imaginary, 0), ops.less_equal(real, 0))
+    return ops.concat([real, ops.select(on_the_cut, lift, imaginary)], -2)
