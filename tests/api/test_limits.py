@@ -61,7 +61,8 @@ def test_state_that_doubles_stops_at_the_memory_limit():
 
 
 def test_a_sequence_that_never_stops_growing_stops_at_the_memory_limit():
-    text = """(float[n] x) => (seq(float[n]) y) <bool go = {1}> { e = SequenceEmpty() y = Loop(, go, e) <
+    text = """(float[n] x) => (seq(float[n]) y) <bool go = {1}> {
+        e = SequenceEmpty() y = Loop(, go, e) <
         body = b (int64 i, bool c, seq(float[n]) s) => (bool d, seq(float[n]) t) {
             d = Identity(c) t = SequenceInsert(s, x) }> }"""
     with pytest.raises(trivet.ResourceError, match="memory_limit"):

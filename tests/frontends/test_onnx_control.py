@@ -86,7 +86,8 @@ def test_a_scan_takes_axes_and_directions(target):
 
 def test_functions_take_attributes_defaults_and_absent_inputs(target):
     proto = onnx.parser.parse_model("""<ir_version: 10, opset_import: ["": 21, "own": 1]>
-        g (float[n] x, float top) => (float[n] y) { a = own.Act<slope = 0.5>(x) y = own.Act(a, top) }
+        g (float[n] x, float top) => (float[n] y) {
+            a = own.Act<slope = 0.5>(x) y = own.Act(a, top) }
         <domain: "own", opset_import: ["": 21]>
         Act <slope: float = 0.25> (v, most) => (w) {
             r = LeakyRelu<alpha: float = @slope>(v) w = Clip(r, , most) }""")
@@ -144,3 +145,10 @@ def test_a_size_of_1_that_is_found_at_run_time_broadcasts(target):
     check(text, target, [{"x": np.float32(x), "b": normal(m)} for x, m in calls])
     with pytest.raises(trivet.InputError, match="is 2, but must be 3"):
         trivet.load(parse(text), target=target).run({"x": np.float32([1, 2]), "b": normal(3)})
+
+
+def test_a_squeeze_whose_rank_would_follow_the_data_fails_only_where_it_would(target):
+    text = "(float[n] x) => (int64[] y) { at = NonZero(x) y = Squeeze(at) }"
+    check(text, target, [{"x": np.float32(x)} for x in ([1, 0, 2], [0, 0], [1] * 100)])
+    with pytest.raises(trivet.InputError, match="Squeeze that names no axes"):
+        trivet.load(parse(text), target=target).run({"x": np.float32([0, 5])})

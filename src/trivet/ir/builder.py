@@ -11,7 +11,7 @@ from typing import Any, Self, TypeVar, cast
 
 from trivet.errors import ResourceError, UnsupportedError
 from trivet.ir import constants, dims
-from trivet.ir.dims import Dim
+from trivet.ir.dims import Dim, Symbol
 from trivet.ir.dtypes import Array
 from trivet.ir.graph import (
     Contract,
@@ -25,7 +25,7 @@ from trivet.ir.graph import (
     Value,
     map_dims,
 )
-from trivet.ir.sizes import MOST_PINNED, Sizes
+from trivet.ir.sizes import LARGEST, MOST_PINNED, Sizes
 from trivet.runtime.arguments import breach
 
 _current: ContextVar[Builder] = ContextVar("builder")
@@ -46,7 +46,17 @@ class Require(Contract):
         return ()
 
 
+class Define(Contract):
+    """Gives a symbol the value of a formula in sizes that are found at run time."""
+
+    role = Role.CONTROL
+
+    def infer(self, *, binds: tuple[Symbol], size: Dim) -> tuple[()]:
+        return ()
+
+
 require = Require("require")
+define = Define("define")
 
 
 def current() -> Builder:
@@ -191,6 +201,23 @@ class Builder:
             self.sizes.record(Guard(size, "==", 1, invalid=0))
             return True
         return size == 1
+
+    def shortened(self, size: Dim, deepest: int = 2) -> Dim:
+        """A size, or a symbol for it if it is found at run time by a formula that nests deeply."""
+        sizes = self.sizes
+        if sizes is None or sizes.known_before_run(size) or dims.depth(size) <= deepest:
+            return size
+
+        def make() -> Symbol:
+            self.require(0, "<=", size, "a size")
+            self.require(size, "<=", LARGEST, "a size")
+            low, high = dims.bounds(size)
+            symbol = sizes.found_at_run_time(int(max(low, 0)), int(min(high, LARGEST)))
+            self.add(define, (), {"binds": (symbol,), "size": size})
+            sizes.definitions[symbol] = size
+            return symbol
+
+        return self.remembered(size, make)
 
     def need_call(self, subject: str, size: Dim) -> None:
         """Insists that `size` has a value in the call that this graph is being built for."""

@@ -192,6 +192,12 @@ def symbols(*dims: Dim) -> frozenset[Symbol]:
     return frozenset().union(*(dim.symbols for dim in dims if not isinstance(dim, int)))
 
 
+def depth(dim: Dim) -> int:
+    """How deeply its `// % min max` nest."""
+    inner = [] if isinstance(dim, int) else [a for a in dim.atoms if isinstance(a, Operation)]
+    return max((1 + max(depth(atom.left), depth(atom.right)) for atom in inner), default=0)
+
+
 def in_order(found: Iterable[Symbol]) -> list[Symbol]:
     return sorted(found, key=_atom_order)
 
@@ -309,11 +315,11 @@ def within(dim: Dim, extent: Dim) -> bool:
 
 
 @lru_cache(_CACHED)
-def _never_negative(dim: Dim, depth: int) -> bool:
+def _never_negative(dim: Dim, steps: int) -> bool:
     low, high = bounds(dim)
     if low >= 0 or high < 0 or isinstance(dim, int):
         return low >= 0
-    return depth > 0 and any(_never_negative(smaller, depth - 1) for smaller in _lower_bounds(dim))
+    return steps > 0 and any(_never_negative(smaller, steps - 1) for smaller in _lower_bounds(dim))
 
 
 def _lower_bounds(dim: Polynomial) -> Iterator[Dim]:

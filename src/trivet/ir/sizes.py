@@ -28,6 +28,10 @@ class Sizes:
         arrays: Mapping[str, Array] | None = None,
     ) -> None:
         self.shapes, self._arrays = actual, arrays or {}
+        self.definitions: dict[Symbol, Value | Dim] = {}
+        """The value or the formula that a symbol found at run time is, where it is only that."""
+        self.covers: dict[Dim, set[Dim]] = {}
+        """For a size that others broadcast to at run time, those others."""
         self.input_names: dict[Value, str] = {}
         self.pinned: dict[str, Array] = {}
         self._actual: dict[Symbol, int] = {}

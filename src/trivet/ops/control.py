@@ -28,15 +28,14 @@ class Bind(Contract):
     role = Role.CONTROL
     has_effect = True
 
-    def __call__(self, x: Value, low: int = 0, high: Dim = LARGEST, always: bool = False) -> Dim:
-        """A constant's own element is used as it is, unless a symbol is `always` wanted."""
+    def __call__(self, x: Value, low: int = 0, high: Dim = LARGEST) -> Dim:
         check_dtype(self, dtypes.INTEGER, x.type)
         x = convert(reshape(x, ()), dtypes.i64)
         size: Dim
-        if x.literal is not None and not always:
+        if x.literal is not None:
             size = x.literal.item()
         else:
-            size = _new_symbol(low, high)
+            size = _new_symbol(low, high, x)
             current().add(self, (x,), {"binds": (size,)})
         current().require(low, "<=", size, "a size")
         current().require(size, "<=", high, "a size")
@@ -113,21 +112,21 @@ class While(Contract):
         self, flag: Value, body: Callable[..., Sequence[Value]], *state: Value
     ) -> tuple[Value, ...]:
         """Beyond the given state, `body` may give the next value of each that it `carries`."""
-        changes: list[list[bool]] = []
+        changes = [[False] * value.rank for value in state]
         while True:  # each round that does not end finds another axis that changes
             outer = current()
             with outer.nested() as inner:
-                loop = _Loop(outer, inner, changes)
+                loop = _Loop(outer, inner)
                 token = _loop.set(loop)
                 try:
-                    again, *after = body(*map(loop.carry, state))
+                    again, *after = body(*map(loop.carry, state, changes))
                 finally:
                     _loop.reset(token)
                 graph = inner.finish([reshape(again, ()), *after])
             _check_alike(loop.before, after, "the state before and after the loop's body")
             found = [
                 [known or x != y for known, x, y in zip(change, a.shape, b.shape, strict=True)]
-                for change, a, b in zip(changes, loop.before, after, strict=True)
+                for change, a, b in zip(changes, loop.before, after, strict=False)
             ]
             if found == changes:
                 operands = (reshape(flag, ()), *loop.first, *inner.captured)
@@ -143,12 +142,12 @@ class While(Contract):
     def carries(self, first: Callable[[], Value], grows: bool = False) -> Value:
         """Adds a state to the loop whose body is being built. `first` is called outside of it.
 
-        With `grows`, its first axis is known to change, which saves building the body again.
+        Its shape must stay the same, except for its first axis if it `grows`.
         """
         loop = _loop.get()
         with loop.outer:
             value = first()
-        return loop.carry(value, grows)
+        return loop.carry(value, [grows and axis == 0 for axis in range(value.rank)])
 
     def infer(
         self, flag: TensorType, *inputs: TensorType, body: Graph, binds: tuple[Symbol, ...]
@@ -161,17 +160,15 @@ class While(Contract):
 class _Loop:
     """The state of a loop whose body is being built."""
 
-    def __init__(self, outer: Builder, inner: Builder, changes: list[list[bool]]) -> None:
-        self.outer, self._inner, self._changes = outer, inner, changes
+    def __init__(self, outer: Builder, inner: Builder) -> None:
+        self.outer, self._inner = outer, inner
         self.first: list[Value] = []
         self.before: list[Value] = []
         self.binds: list[Symbol] = []
         self.first_symbol = len(outer.sizes.found) if outer.sizes else 0
 
-    def carry(self, first: Value, grows: bool = False) -> Value:
-        if len(self._changes) == len(self.first):
-            self._changes.append([grows and axis == 0 for axis in range(first.rank)])
-        shape = _loosened(first.shape, self._changes[len(self.first)], self.binds)
+    def carry(self, first: Value, changes: Sequence[bool]) -> Value:
+        shape = _loosened(first.shape, changes, self.binds)
         self.first.append(first)
         self.before.append(self._inner.input(TensorType(first.dtype, shape)))
         return self.before[-1]
@@ -195,10 +192,13 @@ def bound_sizes(
     }
 
 
-def _new_symbol(low: int = 0, high: Dim = LARGEST) -> Symbol:
+def _new_symbol(low: int = 0, high: Dim = LARGEST, value: Value | None = None) -> Symbol:
     sizes = current().sizes
     assert sizes is not None, "symbols are made while a model is imported"
-    return sizes.found_at_run_time(low, int(min(dims.bounds(high)[1], LARGEST)))
+    symbol = sizes.found_at_run_time(low, int(min(dims.bounds(high)[1], LARGEST)))
+    if value is not None:
+        sizes.definitions[symbol] = value
+    return symbol
 
 
 def _loosened(shape: Shape, changes: Sequence[bool], binds: list[Symbol]) -> Shape:

@@ -336,10 +336,16 @@ def _meet_late(size: Dim, other: Dim) -> bool:
 
 
 def _larger_or_empty(a: Dim, b: Dim) -> Dim:
-    for size in (a, b):
-        if size == 0 or dims.at_most(2, size):
+    builder = current()
+    assert builder.sizes is not None
+    covers = builder.sizes.covers
+    for size, other in ((a, b), (b, a)):
+        if size == 0 or dims.at_most(2, size) or other in covers.get(size, ()):
             return size
-    return dims.maximum(a, b) * dims.minimum(dims.minimum(a, 1), dims.minimum(b, 1))
+    a, b = sorted((a, b), key=str)
+    size = builder.shortened(dims.maximum(a, b) * dims.minimum(dims.minimum(a, b), 1), deepest=0)
+    covers.setdefault(size, set()).update({a, b}, covers.get(a, ()), covers.get(b, ()))
+    return size
 
 
 def _is_not_one(size: Dim) -> Dim:

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from trivet.ir.graph import Contract, Graph, Node, Role, TensorType, Value
+from trivet.ir import dims
+from trivet.ir.dims import Dim, Symbol
+from trivet.ir.graph import Contract, Graph, Node, Role, TensorType, Value, map_dims
 from trivet.ir.printer import format_constant, format_graph
 
 LIGHT = (Role.VIEW, Role.ELEMENTWISE)
@@ -54,9 +57,31 @@ class Group:
 
     @cached_property
     def key(self) -> str:
-        """Groups with equal keys can share one kernel."""
+        """Groups with equal keys can share one kernel, with their `symbols` for one another."""
         known = [value in self.constants for value in self.graph.inputs]
-        return f"{known}\n{format_graph(self.graph, origins=False, constant=_exact)}"
+        places = {symbol.name: f"#{place}" for place, symbol in enumerate(self.symbols)}
+        text = format_graph(self.graph, origins=False, constant=_exact)
+        text = re.sub(r"\w+", lambda word: places.get(word[0], word[0]), text) if places else text
+        return f"{known} {[(symbol.low, symbol.high) for symbol in self.symbols]}\n{text}"
+
+    @cached_property
+    def symbols(self) -> tuple[Symbol, ...]:
+        """In the order that they appear."""
+        found: dict[Symbol, None] = {}
+
+        def note(size: Dim) -> Dim:
+            found.update(dict.fromkeys(dims.in_order(dims.symbols(size))))
+            return size
+
+        values = [*self.graph.inputs, *self.graph.outputs]
+        for node in self.graph.nodes:
+            values += node.inputs + node.outputs
+            map_dims(node.attributes, note)
+        for value in values:
+            map_dims(value.shape, note)
+            if value.literal is not None and value.array is None:
+                map_dims(tuple(value.literal.flat), note)
+        return tuple(found)
 
 
 def make_fused(nodes: Sequence[Node], output: Value) -> tuple[Graph, tuple[Value, ...]]:

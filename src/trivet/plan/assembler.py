@@ -239,9 +239,10 @@ class _Assembler:
 
     def _launch(self, step: steps.Launch) -> None:
         kernel = step.lowering.kernel
-        arguments = [*map(self._address, step.buffers), *map(self._size, kernel.scalars)]
+        grid, *scalars = (self._size(step.lowering.size(n)) for n in (kernel.grid, *kernel.scalars))
+        arguments = [*map(self._address, step.buffers), *scalars]
         scratch = Register.ZERO if step.scratch is None else self._address(step.scratch)
-        grid, stride = self._size(kernel.grid), self._size(step.scratch_stride)
+        stride = self._size(step.scratch_stride)
         sites = [IndexSite(c.origin, c.source, self._size(c.extent)) for c in step.checks]
         header = [len(self._sites), self._kernels.entries[kernel.name], grid, scratch, stride]
         self._sites += sites

@@ -9,8 +9,8 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache, cached_property
 
-from trivet.ir import dtypes
-from trivet.ir.dims import Dim
+from trivet.ir import dims, dtypes
+from trivet.ir.dims import Dim, Symbol
 from trivet.ir.dtypes import Array, DType
 from trivet.ir.graph import Contract, Graph, Node
 from trivet.kir.nodes import LOCAL_ALIGNMENT, Kernel
@@ -67,6 +67,12 @@ class Lowering:
     packings: Mapping[int, Packing] = field(default_factory=dict)
     """For constant inputs that are not wanted row-major, by position."""
     in_place: bool = False
+    arguments: Mapping[Symbol, Symbol] = field(default_factory=dict)
+    """The group's symbol for each of the kernel's, where it was built for another group."""
+
+    def size(self, size: Dim) -> Dim:
+        """One of the kernel's sizes, in the group's symbols."""
+        return dims.substitute(size, self.arguments)
 
 
 def _takes_all(query: Query) -> None:

@@ -9,7 +9,7 @@ from functools import partial
 
 from trivet import ops
 from trivet.ir import dims
-from trivet.ir.builder import require
+from trivet.ir.builder import define, require
 from trivet.ir.dims import Dim
 from trivet.ir.graph import Graph, Guard, Module, Node, Value
 from trivet.kir.nodes import LOCAL_ALIGNMENT, THREADS
@@ -104,6 +104,7 @@ class _Scheduler:
     def run(self) -> list[Step]:
         handlers: dict[object, Callable[[Node], None]] = {
             require: self._require,
+            define: self._define,
             ops.bind: self._bind,
             ops.host: self._host,
             ops.cond: self._cond,
@@ -227,12 +228,12 @@ class _Scheduler:
         if group.output.type.count == 0:
             return
         buffers = [self._storage(x, lowering.packings.get(i)) for i, x in enumerate(operands)]
-        stride = lowering.kernel.local_layout()[1]
+        stride = lowering.size(lowering.kernel.local_layout()[1])
         if lowering.kernel.locals:
             stride = dims.round_up(stride, LOCAL_ALIGNMENT)
         scratch = self._scratch(THREADS * stride) if lowering.kernel.locals else None
         checks = tuple(
-            steps.IndexUse(node.origin, self._shared.sources.of(node), check.extent)
+            steps.IndexUse(node.origin, self._shared.sources.of(node), lowering.size(check.extent))
             for check in lowering.checks
             for node in [group.graph.nodes[check.node]]
         )
@@ -245,6 +246,9 @@ class _Scheduler:
 
     def _require(self, node: Node) -> None:
         self._steps.append(steps.Check(Guard(**node.attributes, origin=node.origin)))
+
+    def _define(self, node: Node) -> None:
+        self._steps.append(steps.SetSizes({node["binds"][0]: node["size"]}))
 
     def _bind(self, node: Node) -> None:
         (symbol,), storage = node["binds"], self._storage(node.inputs[0])

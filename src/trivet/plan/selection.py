@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+from trivet.ir.dims import Symbol
 from trivet.ir.graph import Graph
 from trivet.kir.validator import validate
 from trivet.passes.groups import Group
@@ -43,11 +44,14 @@ class Selector:
 
     def __init__(self, tiers: Sequence[Tier], isa: Isa) -> None:
         self._tiers, self.isa = tiers, isa
-        self._known: dict[str, tuple[Choice, Lowering]] = {}
+        self._known: dict[str, tuple[Choice, Lowering, tuple[Symbol, ...]]] = {}
 
     def select(self, group: Group) -> tuple[Choice, Lowering | Graph]:
         if group.key in self._known:
-            return self._known[group.key]
+            choice, lowering, symbols = self._known[group.key]
+            return choice, replace(
+                lowering, arguments=dict(zip(symbols, group.symbols, strict=True))
+            )
         query = Query(group, self.isa)
         choice = choose(self._tiers, query)
         built = choice.provider.build(query)
@@ -55,5 +59,5 @@ class Selector:
             name = f"{built.kernel.name}_{len(self._known)}"
             built = replace(built, kernel=replace(built.kernel, name=name))
             validate(built.kernel)
-            self._known[group.key] = choice, built
+            self._known[group.key] = choice, built, group.symbols
         return choice, built

@@ -69,7 +69,9 @@ def add_input(spec: TensorSpec, sizes: Sizes) -> tuple[Parameter, Item]:
     if spec.kind == "sequence":
         handle = ops.reshape(value, ())
         return parameter, TensorList(handle, element, len(axes), strings=spec.dtype == object)
-    return parameter, Strings(value) if spec.kind == "tensor" else Maps(value, spec.kind == "maps")
+    if spec.kind == "tensor":
+        return parameter, Strings(value)
+    return parameter, Maps(value, spec.kind == "maps", spec.dtype)
 
 
 def _spec(name: str, type: TypeProto) -> TensorSpec:
@@ -77,7 +79,7 @@ def _spec(name: str, type: TypeProto) -> TensorSpec:
     if kind == "optional_type":
         return replace(_spec(name, type.optional_type.elem_type), optional=True)
     if kind == "map_type":
-        return TensorSpec(name, _OBJECT, (), "map")
+        return TensorSpec(name, _spec(name, type.map_type.value_type).dtype, (), "map")
     if kind == "sequence_type":
         element = _spec(name, type.sequence_type.elem_type)
         if element.kind not in ("tensor", "map") or element.optional:

@@ -14,7 +14,7 @@ from trivet.ir import dims, dtypes, indices
 from trivet.ir.builder import current
 from trivet.ir.dims import Dim
 from trivet.ir.graph import InvalidNode, Value
-from trivet.ir.known import known
+from trivet.ir.known import known, pinned
 from trivet.ir.sizes import LARGEST
 from trivet.ops.views import Reindex
 
@@ -52,11 +52,9 @@ def extent(given: Value, subject: str) -> Dim:
 
 
 def renamed(size: Dim) -> Dim:
-    """A plain symbol in place of a long formula in numbers that are found at run time."""
-    builder = current()
-    if builder.sizes is None or builder.sizes.known_before_run(size) or size in dims.symbols(size):
-        return size
-    return builder.remembered(size, lambda: ops.bind(builder.dims(size), always=True))
+    """A size that must not be negative, in a short form."""
+    current().require(0, "<=", size, "a size")
+    return current().shortened(size)
 
 
 def distinct_axes(given: Ints, rank: int) -> list[int]:
@@ -86,7 +84,7 @@ def _checked(given: Value, subject: str) -> Value:
 def _dims(given: Ints, subject: str, natural: bool) -> list[Dim]:
     if not isinstance(given, Value):
         return list(given)
-    count = current().pin(_checked(given, subject).type.count, f"a length of {subject}")
+    count = pinned(_checked(given, subject).type.count, f"a length of {subject}")
     if count > _LONGEST_LIST:
         raise InvalidNode(f"its {subject} has {count:,} elements")
     return [_element(given, position, natural) for position in range(count)]

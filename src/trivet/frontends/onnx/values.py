@@ -6,7 +6,9 @@ An optional is the thing that it holds, or `ABSENT`: which one is settled when t
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from typing import TypeAlias
+from typing import Any, TypeAlias
+
+import numpy as np
 
 from trivet import ops
 from trivet.errors import UnsupportedError
@@ -15,6 +17,8 @@ from trivet.ir.dtypes import DType
 from trivet.ir.graph import InvalidNode, Value
 from trivet.ops.host import HANDLE
 from trivet.runtime.host import sequences
+
+_FLOAT = np.dtype(np.float32)
 
 
 @dataclass(frozen=True)
@@ -53,6 +57,8 @@ class Maps:
 
     handle: Value
     listed: bool
+    values: np.dtype[Any] = _FLOAT
+    """The type of its values, which is `object` for strings."""
 
 
 class Absent:

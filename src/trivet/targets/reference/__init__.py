@@ -10,7 +10,7 @@ import numpy as np
 from trivet import ops
 from trivet.errors import InputError
 from trivet.ir import constants, dims, dtypes
-from trivet.ir.builder import require
+from trivet.ir.builder import define, require
 from trivet.ir.dims import Symbol
 from trivet.ir.dtypes import Array
 from trivet.ir.graph import Graph, Guard, Module, Node, Value, map_dims
@@ -171,6 +171,9 @@ class _Evaluator:
             return self._while(node, operands)
         if node.op is require:
             self._check(Guard(**node.attributes, origin=origin))
+            return []
+        if node.op is define:
+            self._sizes[node["binds"][0]] = self._size(node["size"])
             return []
         if node.op is ops.bind:
             (symbol,) = node["binds"]

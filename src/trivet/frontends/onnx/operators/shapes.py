@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 
 from trivet import ops
-from trivet.errors import UnsupportedError
 from trivet.frontends.onnx.context import context
 from trivet.frontends.onnx.operands import (
     Ints,
@@ -29,8 +28,9 @@ from trivet.ir.builder import current
 from trivet.ir.dims import Dim
 from trivet.ir.dtypes import Array
 from trivet.ir.graph import InvalidNode, Value
+from trivet.ir.known import is_foreseeable, pinned
 
-_SENTINEL = 2**30
+_SENTINEL = 2**24
 """A slice's bound as large as this is taken to mean the end of the axis."""
 
 
@@ -195,7 +195,7 @@ def slice_(
         first = _clamped(first, size, 0, size - back)
         last = _clamped(last, size, -back, size - back)
         count = dims.ceil_div(first - last if back else last - first, abs(step))
-        shape[axis] = 0 if size == 0 else renamed(larger(0, count))
+        shape[axis] = 0 if size == 0 else current().shortened(larger(0, count))
         origin[axis], pace[axis] = first, 1 if shape[axis] in (0, 1) else step
     return ops.slice(x, origin, shape, pace)
 
@@ -217,8 +217,13 @@ def non_zero(x: Value) -> Value:
 
 def _is_one(size: Dim) -> bool:
     small = current().decide(size, 1, usually=False)
-    if small is None:
-        raise UnsupportedError("no axes, on a tensor whose size depends on data")
+    if small is None and is_foreseeable(size):
+        return pinned(size, "a rank") == 1
+    if small is None:  # a rank cannot follow the data, so the axis stays, and must be fit to
+        ones = 1 - dims.minimum(dims.maximum(size - 1, 1 - size), 1)
+        subject = "the number of axes that the data makes 1 long, in a Squeeze that names no axes,"
+        current().require(ones, "==", 0, subject)
+        return False
     return small and bool(current().decide(1, size, usually=True))
 
 
