@@ -27,8 +27,12 @@ def along(parameter: Value, like: Value, axis: int) -> Value:
     if parameter.type.count == 1:
         return ops.reshape(parameter, ())
     if parameter.rank == 1:
-        after = like.rank - 1 - ops.check_axis(axis, like.rank)
-        parameter = ops.reshape(parameter, (*parameter.shape, *[1] * after))
+        axis = ops.check_axis(axis, like.rank)
+        if not current().is_one(length := parameter.shape[0]):
+            current().require(
+                length, "==", like.shape[axis], "the length of a scale or zero point", length - 1
+            )
+        parameter = ops.reshape(parameter, (length, *[1] * (like.rank - 1 - axis)))
     return ops.broadcast_to(parameter, like.shape)
 
 

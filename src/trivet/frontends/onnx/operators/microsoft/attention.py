@@ -79,9 +79,11 @@ def multi_head_attention(
         filtered = ops.constant(mask_filter_value, q.dtype.computed)
         terms.append(ops.select(_kept(mask, q, past, k.shape[2]), 0, filtered))
     if unidirectional:
-        # A lone query sees every key.
-        first = past + k.shape[2] * (1 - dims.minimum(dims.maximum(q.shape[2] - 1, 0), 1))
-        terms += window(q.shape[2], k.shape[2], current().dims(first), -1, 0)
+        # ONNX Runtime lets the last query see every key, even if there are more keys than queries.
+        queries, keys = q.shape[2], k.shape[2]
+        (earlier,) = window(queries, keys, current().dims(past), -1, 0)
+        is_last = ops.equal(ops.iota(queries), current().dims(queries - 1))
+        terms.append(ops.bit_or(earlier, ops.reshape(is_last, (queries, 1))))
     y = Heads(q, k, v, combined(terms, q), scale or None).output()
     return [ops.convert(merge_heads(y), query.dtype), k, v]
 

@@ -12,6 +12,14 @@ from trivet.ir.builder import current
 from trivet.ir.graph import InvalidNode, Value
 from trivet.ops.contract import replaced
 
+_FP4 = 0, 1 / 192, 2 / 3, 1, 1 / 3, 1 / 2, 1 / 6, 1 / 4
+_NORMAL_QUANTILES = (
+    *(-1.0, -0.6961928, -0.52507305, -0.3949175, -0.28444138, -0.18477343, -0.091050036, 0.0),
+    *(0.0795803, 0.1609302, 0.2461123, 0.33791524, 0.44070983, 0.562617, 0.72295684, 1.0),
+)
+_CODES = {0: (*_FP4, *(-x for x in _FP4)), 1: _NORMAL_QUANTILES}
+"""What the nibbles of bitsandbytes stand for, by `quant_type`."""
+
 
 @contributed("MatMulNBits")
 def matmul_n_bits(
@@ -52,6 +60,31 @@ def matmul_n_bits(
     weights = ops.narrow(_dequantized(steps, scales, zeros, 1, block_size), 1, 0, K)
     y = ops.dot(ops.convert(a, a.dtype.computed), ops.transpose(weights, (1, 0)))
     return ops.convert(plus(y, bias), a.dtype)
+
+
+@contributed("MatMulBnb4")
+def matmul_coded_nibbles(
+    a: Value,
+    b: Value,
+    scales: Value,
+    *,
+    K: int,
+    N: int,
+    block_size: int,
+    quant_type: int,
+    training_mode: int = 0,
+    transB: int = 1,
+) -> Value:
+    """Blocks run on from one row of the weights to the next. A byte's high nibble comes first."""
+    if min(K, N, block_size) < 1 or quant_type not in _CODES or b.dtype is not dtypes.u8:
+        raise InvalidNode("K, N and block_size must be positive, quant_type 0 or 1, and B bytes")
+    swapped = ops.bit_or(ops.shift_left(b, 4), ops.shift_right(b, 4))
+    codes = ops.narrow(unpacked(ops.reshape(swapped, (b.type.count,)), 4), 0, 0, N * K)
+    steps = ops.take(ops.constant(_CODES[quant_type], dtypes.f32), ops.convert(codes, dtypes.i8), 0)
+    scales = ops.convert(ops.reshape(scales, (scales.type.count,)), dtypes.f32)
+    weights = by_blocks(ops.multiply, steps, scales, axis=0, block_size=block_size)
+    weights = ops.transpose(ops.reshape(weights, (N, K)), (1, 0) if transB else (0, 1))
+    return ops.convert(ops.dot(ops.convert(a, a.dtype.computed), weights), a.dtype)
 
 
 @contributed("GatherBlockQuantized")

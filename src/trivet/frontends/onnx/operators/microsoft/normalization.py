@@ -7,6 +7,7 @@ from trivet.frontends.onnx.operators.attention import check_rank
 from trivet.frontends.onnx.operators.microsoft import contributed
 from trivet.frontends.onnx.operators.microsoft.fused import plus
 from trivet.frontends.onnx.operators.norms import layer_normalization
+from trivet.frontends.onnx.operators.quantization import dequantize
 from trivet.frontends.onnx.registry import operator
 from trivet.ir import dtypes
 from trivet.ir.graph import InvalidNode, Value
@@ -81,6 +82,20 @@ def embed_layer_normalization(
         kept = ops.convert(ops.equal(ops.broadcast_to(mask, ids.shape), 1), dtypes.i32)
         lengths = ops.reduce(kept, ops.SUM, [1])
     return [ops.convert(y, words.dtype), lengths, ops.convert(total, words.dtype)]
+
+
+@contributed("QEmbedLayerNormalization")
+def quantized_embed_layer_normalization(
+    ids: Value, segment_ids: Value | None, *operands: Value, epsilon: float = 1e-12
+) -> list[Value]:
+    """The five tables are followed by the mask, their scales and their zero points."""
+    if len(operands) != 16:
+        raise InvalidNode(f"it has {len(operands) + 2} inputs, but must have 18")
+    parts = zip(operands[:5], operands[6:11], operands[11:], strict=True)
+    words, positions, segments, gamma, beta = (x and dequantize(x, *rest) for x, *rest in parts)
+    return embed_layer_normalization(
+        ids, segment_ids, words, positions, segments, gamma, beta, operands[5], epsilon=epsilon
+    )
 
 
 def _wide(x: Value) -> Value:
