@@ -9,6 +9,7 @@ from support.oracles import assert_programs_give, assert_right
 from support.programs import TUNED, plan
 from support.sketch import Sketch
 from support.sweep import seeds
+from toy_graphs import COUNT, FREE, Toy, call, floats
 
 from trivet import ops
 from trivet.ir import dims, dtypes
@@ -53,9 +54,9 @@ def argsort(s):
 def assert_gives_the_definition(s, module, fills):
     programs = {machine: plan(module, machine) for machine in ("generic", TUNED[0])}
     for fill in fills:
-        call = s.call(fill)
-        expected = reference.evaluate(module, call.inputs)
-        assert_programs_give(programs, call, expected, format_module(module))
+        drawn = s.call(fill)
+        expected = reference.evaluate(module, drawn.inputs)
+        assert_programs_give(programs, drawn, expected, format_module(module))
 
 
 @pytest.mark.parametrize("family", [scatter, cumulate, argsort])
@@ -101,3 +102,24 @@ def test_a_running_log_sum_neither_overflows_nor_loses_small_prefixes():
         module = s.module(ops.cumulate(x, ops.LOG_SUM, 0))
     inputs = s.call().inputs
     assert_right(module, inputs, plan(module).run(inputs))
+
+
+@pytest.mark.parametrize("by", [ops.MIN, ops.MAX])
+def test_a_scatter_ranks_negative_zero_below_zero(by):
+    with Sketch() as s:
+        x, updates = s.given(np.float32([0.0, -0.0])), s.given(np.float32([-0.0, 0.0]))
+        module = s.module(ops.scatter(x, updates, [s.given(np.arange(2))], [None], by))
+    inputs = s.call().inputs
+    for (result,) in (plan(module).run(inputs), reference.evaluate(module, inputs)):
+        assert np.signbit(result).tolist() == [by is ops.MIN] * 2
+
+
+def test_a_scatter_into_a_state_copies_nothing():
+    def write(cache, row, position):
+        return (ops.scatter(cache, row, [ops.reshape(position, (1,))], [None, 0]),)
+
+    model = Toy(write, floats(FREE, 4), floats(4), COUNT, states={0: 0}).model()
+    cache = np.zeros((3, 4), np.float32)
+    call(model, cache, np.ones(4, np.float32), -1)
+    assert cache.sum(1).tolist() == [0, 0, 4]
+    assert all(step.ops != ("copy",) or "4" not in step.result for step in model.explain().steps)

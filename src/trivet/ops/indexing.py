@@ -113,14 +113,13 @@ class Scatter(Contract):
         axes: tuple[int | None, ...],
         by: Monoid | None,
     ) -> Array:
-        result = x.copy()
         index = _numpy_index(x, updates.shape, positions, axes)
         places = np.broadcast_to(np.arange(x.size).reshape(x.shape)[index], updates.shape).ravel()
         if by:
-            by.ufunc.at(result.reshape(-1), places, updates.ravel())
-        else:
-            places, last = np.unique(places[::-1], return_index=True)
-            result.flat[places] = updates.ravel()[::-1][last]
+            return by.scattered(x.ravel(), places, updates.ravel()).reshape(x.shape)
+        places, last = np.unique(places[::-1], return_index=True)
+        result = x.copy()
+        result.flat[places] = updates.ravel()[::-1][last]
         return result
 
 

@@ -45,20 +45,29 @@ class Monoid:
     def running(self, x: Array, axis: int) -> Array:
         """What `evaluate` gives for each prefix along an axis."""
         start = x.dtype.type(self.identity(dtypes.from_numpy(x.dtype)))
-        joined = np.asarray(self.ufunc(start, x))
-        return self._signed(self.ufunc.accumulate(joined, axis, x.dtype), x, "accumulate", axis)
+        result = self.ufunc.accumulate(self.ufunc(start, x), axis, x.dtype)
+        return self._signed(result, lambda signs: signs.accumulate(np.signbit(x), axis))
+
+    def scattered(self, x: Array, places: Array, updates: Array) -> Array:
+        """A vector with each update joined to the element at its place, in order."""
+
+        def joined(ufunc: np.ufunc, start: Array, new: Array) -> Array:
+            ufunc.at(result := start.copy(), places, new)
+            return result
+
+        result = joined(self.ufunc, x, updates)
+        return self._signed(result, lambda signs: joined(signs, np.signbit(x), np.signbit(updates)))
 
     def evaluate(self, x: Array, axes: int | tuple[int, ...]) -> Array:
         start = self.identity(dtypes.from_numpy(x.dtype))
         result = np.asarray(self.ufunc.reduce(x, axes, x.dtype, initial=start))
-        return self._signed(result, x, "reduce", axes)
+        return self._signed(result, lambda signs: signs.reduce(np.signbit(x), axes))
 
-    def _signed(self, result: Array, x: Array, method: str, axes: int | tuple[int, ...]) -> Array:
+    def _signed(self, result: Array, join_signs: Callable[[np.ufunc], Array]) -> Array:
         """Gives a zero the sign that it should have, since NumPy's zeros tie."""
-        if x.dtype.kind != "f" or self.op not in ("min", "max"):
+        if result.dtype.kind != "f" or self.op not in ("min", "max"):
             return result
-        signs = np.logical_or if self.op == "min" else np.logical_and
-        negative = getattr(signs, method)(np.signbit(x), axes)
+        negative = join_signs(np.logical_or if self.op == "min" else np.logical_and)
         return np.where(np.signbit(result) == negative, result, -result)
 
 
