@@ -11,7 +11,15 @@ from trivet import ops
 from trivet.frontends.onnx.context import context
 from trivet.frontends.onnx.lookup import look_up, position_in
 from trivet.frontends.onnx.operators.control import tensor
-from trivet.frontends.onnx.operators.ml.tables import Floats, Ints, Texts, choice, rows_of, vector
+from trivet.frontends.onnx.operators.ml.tables import (
+    Floats,
+    Ints,
+    Texts,
+    choice,
+    filled,
+    rows_of,
+    same_length,
+)
 from trivet.frontends.onnx.registry import Takes, operator
 from trivet.frontends.onnx.values import Item, Strings, describe
 from trivet.ir import dims, dtypes
@@ -55,7 +63,10 @@ def tf_idf_vectorizer(
     counts = ops.narrow(counts, 1, 0, width)
     scores = ops.convert(counts if counts_all else ops.minimum(counts, 1), dtypes.f32)
     if weighs and weights:
-        scores = scores * vector(weights[:width], width, "weights")
+        same_length(ngram_indexes=ngram_indexes, weights=weights)
+        by_column = filled((width,), 0, dtypes.f32)
+        by_column[ngram_indexes] = weights
+        scores = scores * ops.constant(by_column)
     return scores if x.rank == 2 else ops.reshape(scores, (width,))
 
 

@@ -47,9 +47,9 @@ def transformed(scores: Value, transform: str) -> Value:
 def both_classes(score: Value, transform: str, *, is_probability: bool) -> Value:
     """Two columns from that of the second class, by ONNX Runtime's rules. ONNX has none."""
     choice(TRANSFORMS, transform, "post_transform")
-    both = ops.concat([1 - score if is_probability else -score, score], 1)
-    applies = transform == "PROBIT" or (transform == "LOGISTIC" and not is_probability)
-    return transformed(both, transform) if applies else both
+    is_margin = transform == "LOGISTIC" or not is_probability
+    both = ops.concat([-score if is_margin else 1 - score, score], 1)
+    return transformed(both, transform) if transform in ("LOGISTIC", "PROBIT") else both
 
 
 def best(scores: Value) -> Value:

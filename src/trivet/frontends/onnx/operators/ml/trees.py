@@ -109,7 +109,7 @@ def _binary(
     scores = _based(scores, base)
     score = ops.narrow(scores, 1, column, 1)
     winner = above(score, 0.5 if is_probability else 0)
-    if column == 1 or len(base) == 2:
+    if column == 1:
         return winner, transformed(scores, transform)
     return winner, both_classes(score, transform, is_probability=is_probability)
 
