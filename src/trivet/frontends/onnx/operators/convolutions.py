@@ -71,7 +71,8 @@ def conv_transpose(
         first: Dim = 0 if auto_pad == "VALID" else pads[axis]
         length = whole if auto_pad == "VALID" else whole - first - pads[rank + axis]
         if output_shape or auto_pad.startswith("SAME"):
-            length = output_shape[axis - rank] if output_shape else size * stride
+            same = dims.minimum(size * stride, whole)
+            length = output_shape[axis - rank] if output_shape else same
             first = (dims.maximum(whole - length, 0) + (auto_pad != "SAME_UPPER")) // 2
         before[axis + 1], after[axis + 1] = -first, first + length - y.shape[axis + 1]
     return finished(framed(y, before, after), bias, x)

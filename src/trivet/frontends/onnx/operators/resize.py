@@ -29,6 +29,8 @@ from trivet.ir.dtypes import DType
 from trivet.ir.graph import InvalidNode, Value
 
 _CROP = "tf_crop_and_resize"
+_TIE = 1e-6
+"""A coordinate this near to a half is one that rounding has moved, and counts as a half."""
 
 
 @dataclass(frozen=True)
@@ -53,7 +55,9 @@ class _Axis:
             case "half_pixel":
                 return (i + 0.5) / scale - 0.5
             case "half_pixel_symmetric":
-                return old / 2 * (1 - new / (scale * old)) + (i + 0.5) / scale - 0.5
+                offset = old / 2 * (1 - new / (scale * old))
+                offset, i, scale = (ops.convert(v, dtypes.f64) for v in (offset, i, scale))
+                return ops.convert(offset + (i + 0.5) / scale - 0.5, dtype)
             case "pytorch_half_pixel":
                 return ops.select(several, (i + 0.5) / scale - 0.5, 0)
             case "tf_half_pixel_for_nn":
@@ -67,9 +71,14 @@ class _Axis:
         raise InvalidNode(f"its coordinate transformation {mapping!r} is none of the standard's")
 
 
+def _nearest(at: Value, threshold: float) -> Value:
+    below = ops.floor(at)
+    return ops.select(ops.less(threshold, at - below), below + 1, below)
+
+
 _ROUNDINGS: dict[str, Callable[[Value, _Axis], Value]] = {
-    "round_prefer_floor": lambda at, _: ops.ceil(at - 0.5),
-    "round_prefer_ceil": lambda at, _: ops.floor(at + 0.5),
+    "round_prefer_floor": lambda at, _: _nearest(at, 0.5 + _TIE),
+    "round_prefer_ceil": lambda at, _: _nearest(at, 0.5 - _TIE),
     "floor": lambda at, _: ops.floor(at),
     "ceil": lambda at, _: ops.ceil(at),
     "before_opset_11": lambda at, axis: ops.select(
@@ -118,8 +127,8 @@ def resize(
     mode: str = "nearest",
     nearest_mode: str = "round_prefer_floor",
 ) -> Value:
-    mapping, filters = coordinate_transformation_mode, {"linear": LINEAR}
-    filters["cubic"] = cubic(cubic_coeff_a)
+    mapping = coordinate_transformation_mode
+    filters = {"linear": LINEAR, "cubic": cubic(cubic_coeff_a)}
     if mode not in ("nearest", *filters) or nearest_mode not in _ROUNDINGS:
         raise InvalidNode(f"its modes {mode!r} and {nearest_mode!r} are not both the standard's")
     chosen = distinct_axes(range(x.rank) if axes is None else axes, x.rank)
