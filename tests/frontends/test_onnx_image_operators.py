@@ -7,8 +7,14 @@ from onnx_models import Exporter, assert_matches_onnxruntime, normal, parse
 import trivet
 
 IMAGE, VOLUME = normal(2, 4, 7, 6), normal(2, 2, 4, 5, 3)
-MAPPINGS = "half_pixel half_pixel_symmetric pytorch_half_pixel align_corners asymmetric".split()
-ROUNDINGS = "round_prefer_floor round_prefer_ceil floor ceil".split()
+MAPPINGS = [
+    "half_pixel",
+    "half_pixel_symmetric",
+    "pytorch_half_pixel",
+    "align_corners",
+    "asymmetric",
+]
+ROUNDINGS = ["round_prefer_floor", "round_prefer_ceil", "floor", "ceil"]
 ROIS = np.float32([[0.3, 1, 5.2, 6], [-3, -2.5, 4, 9.5], [2, 2, 2.4, 2.1], [4, 4, 14, 13]])
 
 
