@@ -1,6 +1,11 @@
 """`run_batch`: who shares a call, what each caller gets, and whose fault an error is."""
 
+import runpy
+import sys
+from pathlib import Path
+
 import numpy as np
+import onnx
 import pytest
 from onnx_models import VOCABULARY, encoder, normal, parse, residual_net, tokens
 
@@ -171,3 +176,19 @@ def test_a_deferred_model_packs_the_callers_for_whom_it_may(runs):
     results = model.run_batch(callers)
     assert runs == [(2, 2), (4, 2), (2, 2)]
     assert_as_alone(model, callers, results)
+
+
+def test_the_audio_example_keeps_a_state_for_each_stream(tmp_path, monkeypatch, capsys):
+    loudness = parse("""(float[N, L] input, float[2, M, 128] state, int64 sr) => (output, stateN)
+        <int64[1] last = {-1}, int64[2] cells = {0, 2}> {
+            peak = ReduceL2(input, last) stateN = Add(state, peak)
+            mean = ReduceMean<keepdims=0>(stateN, cells) total = Unsqueeze(mean, last)
+            limit = Constant<value_float=4.0>() output = Div(total, limit) }""")
+    onnx.save(loudness, tmp_path / "vad.onnx")
+    example = str(Path(__file__).parents[2] / "examples" / "audio_streams.py")
+    options = ["--streams", "6", "--seconds", "0.3"]
+    monkeypatch.setattr(sys, "argv", [example, str(tmp_path / "vad.onnx"), *options])
+    runpy.run_path(example, run_name="__main__")
+    text = capsys.readouterr().out
+    assert "Batching: packed" in text
+    assert "Speech in 3 of 6 streams" in text

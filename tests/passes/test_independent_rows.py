@@ -130,6 +130,13 @@ def test_a_branch_on_a_shared_flag_packs_if_both_sides_do(otherwise, form):
     )
 
 
+def test_sizes_that_only_a_guard_makes_equal_do_not_hide_the_rows():
+    halves = f"{ints(s=[0], e=[2**62], a=[1], k=[2])} h = Slice(x, s, e, a, k)"
+    model = model_of(f"{halves} d = Concat<axis=1>(h, h) y = Add(x, d)", "float[N, W] x")
+    assert model.explain().batching.form == "packed"
+    assert_as_alone(model, callers_of(6))
+
+
 def test_a_branch_on_the_rows_loops():
     flag = "m = ReduceMax<keepdims=0>(x) c = Cast<to=9>(m) "
     model = model_of(flag + BRANCH.format("Neg(x)", "Abs(x)"))

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from itertools import chain
+
 from trivet import ops
 from trivet.ir import dims
 from trivet.ir.dims import Symbol
@@ -52,7 +54,9 @@ def _candidates(module: Module) -> list[Symbol]:
         for axis, size in enumerate(x.shape):
             if isinstance(size, Symbol):
                 outermost[size] = min(axis, outermost.get(size, axis))
-    used = dims.symbols(*(size for x in _read(graph) for size in x.shape))
+    read = _read(graph)
+    measured = (x.literal for x in read if x.literal is not None and x.array is None)
+    used = dims.symbols(*chain(*(x.shape for x in read), *(sizes.flat for sizes in measured)))
     kept = dims.symbols(*(size for y in graph.outputs for size in y.shape))
     return sorted(
         (size for size in outermost if size in used),

@@ -108,7 +108,9 @@ class Tracer:
         if op is ops.iota or (keeps_formulas(node) and not self._counted.isdisjoint(node.inputs)):
             self._counted.add(node.output)
             return [None]
-        if len(node.outputs) != 1 or not node.inputs:
+        if not node.inputs:
+            raise Coupled(node, _USES_SIZE)
+        if len(node.outputs) != 1:
             raise Coupled(node, _UNKNOWN)
         if op is ops.reshape:
             return [self._reshape(node)]
@@ -171,21 +173,32 @@ class Tracer:
         return Rows(target.axis, source.inner if alike else self.per_row(extent))
 
     def _reshape(self, node: Node) -> Rows:
-        """A reshape keeps the number of elements from the start of one row to that of the next."""
+        """In row-major order the rows take turns. A reshape keeps their number and their length.
+
+        The element counts are equal, so either of the two will do. A guard may hide the other.
+        """
         (x,), shape = node.inputs, node.output.shape
         rows, axis = self._of(x, node), self._axis(node, shape)
         if rows is None or axis is None:
             raise Coupled(node, _MIXES)
-        had, has = self.per_row(x.shape[rows.axis]), self.per_row(shape[axis])
-        assert had is not None and has is not None
-        old_step, step = dims.product(x.shape[rows.axis + 1 :]), dims.product(shape[axis + 1 :])
-        if 0 in shape or (rows.inner is None and (had, old_step) == (has, step)):
+        old_lead, had, old_step = self._around(x.shape, rows.axis)
+        lead, has, step = self._around(shape, axis)
+        same_axis = had == has and (old_lead == lead or old_step == step)
+        if 0 in shape or (rows.inner is None and same_axis):
             return Rows(axis, None)
         for old in (had, 1) if rows.inner is None else (rows.inner,):
-            inner = _quotient(old * old_step, step)
-            if inner is not None and _quotient(has, inner) is not None:
-                return Rows(axis, inner)
+            by_length = _quotient(old * old_step, step)
+            by_number = _quotient(has, _quotient(_quotient(old_lead * had, old), lead))
+            for inner in (by_length, by_number):
+                if _quotient(has, inner) is not None:
+                    return Rows(axis, inner)
         raise Coupled(node, _MIXES)
+
+    def _around(self, shape: Shape, axis: int) -> tuple[Dim, Dim, Dim]:
+        """The product of the sizes before an axis, a row's share of it, and the product after."""
+        each = self.per_row(shape[axis])
+        assert each is not None
+        return dims.product(shape[:axis]), each, dims.product(shape[axis + 1 :])
 
     def _composite(self, node: Node, op: ops.Composite) -> list[Rows | None]:
         with Builder() as builder, builder.at(*node.origins):
@@ -235,6 +248,9 @@ def _joined(
     return list(map(join, first, second))
 
 
-def _quotient(a: Dim, b: Dim) -> Dim | None:
+def _quotient(a: Dim | None, b: Dim | None) -> Dim | None:
+    """`a / b`, where that is exact."""
+    if a is None or b is None or b == 0:
+        return None
     quotient = dims.floor_div(a, b)
     return quotient if quotient * b == a else None
