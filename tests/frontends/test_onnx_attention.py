@@ -157,3 +157,13 @@ def test_grouped_attention_compiles_once_and_checks_its_lengths():
     assert model.compilations == 1
     with pytest.raises(trivet.InputError, match="index 7"):
         model.run(feeds | {"x5": np.int32([7])})
+
+
+def test_a_first_prompt_counts_on_from_its_first_position():
+    operands = *grouped(3, 0, [3, 3]), *TABLES, fed(np.array([[4, 9, 6], [1, 2, 3]]), 0, 1)
+    contributed("GroupQueryAttention", *operands, do_rotary=1, **GROUPED)
+
+
+@pytest.mark.parametrize("heads", [2, 4])
+def test_the_number_of_heads_may_be_free(heads):
+    check("Attention", *[fed(normal(2, n, 3, 8), 0, 1, 2, 3) for n in (heads, 2, 2)], opset=23)

@@ -126,7 +126,7 @@ class Heads:
         heads, shared = (current().pin(n, "the number of heads") for n in (heads, shared))
         if not shared or heads % shared:
             raise InvalidNode(f"{heads} heads of queries cannot share {shared} heads of keys")
-        return shared, heads // shared
+        return (heads,) if heads == shared else (shared, heads // shared)
 
     def _grouped(self, x: Value) -> Value:
         x = ops.convert(x, self.q.dtype.computed)

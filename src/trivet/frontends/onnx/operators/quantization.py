@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from trivet import ops
+from trivet.frontends.onnx.context import context
 from trivet.frontends.onnx.operators.arithmetic import cast_saturating
 from trivet.frontends.onnx.operators.convolutions import conv
 from trivet.frontends.onnx.registry import operator
@@ -114,6 +115,8 @@ def quantize(
     if zero is not None:
         _check_zero_point(zero, dtype)
     dividing = dtype_of(precision) if precision else _arithmetic_type(scale.dtype)
+    if context().opset < 23:  # which first says that a narrow scale makes a narrow division
+        dividing = dividing.computed
 
     def compute(x: Value, scale: Value, zero: Value) -> Value:
         steps = ops.convert(x / scale, dividing.computed)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from itertools import accumulate
 from typing import Any
 
 from trivet import ops
@@ -32,8 +31,7 @@ def cut(x: Value, widths: Sequence[Dim]) -> list[Value]:
     current().require(
         x.shape[-1], "==", dims.total(widths), "the width of queries, keys and values"
     )
-    starts = accumulate(widths, lambda start, width: start + width, initial=0)
-    return [ops.narrow(x, x.rank - 1, *part) for part in zip(starts, widths, strict=False)]
+    return [ops.narrow(x, x.rank - 1, dims.total(widths[:i]), n) for i, n in enumerate(widths)]
 
 
 @contributed("MultiHeadAttention")

@@ -73,6 +73,8 @@ def group_query_attention(
     *,
     causal: int = 1,
     do_rotary: int = 0,
+    k_quant_type: str = "NONE",
+    kv_cache_bit_width: int = 0,
     kv_num_heads: int,
     local_window_size: int = -1,
     num_heads: int,
@@ -82,9 +84,10 @@ def group_query_attention(
     scale: float = 0.0,
     smooth_softmax: int = 0,
     softcap: float = 0.0,
+    v_quant_type: str = "NONE",
 ) -> list[Value]:
     """Rows are padded on the right, and `last_keys` has the position of each one's last key."""
-    if k_scale is not None or v_scale is not None:
+    if {k_quant_type, v_quant_type} != {"NONE"} or k_scale is not None or v_scale is not None:
         raise UnsupportedError("a quantized cache")
     if query_lengths is not None:
         raise UnsupportedError("query_seqlens")
@@ -107,19 +110,19 @@ def group_query_attention(
     if do_rotary:
         if cos is None or sin is None:
             raise InvalidNode("do_rotary needs cos_cache and sin_cache")
-        positions = _counted_from(starts, queries) if positions is None else positions
+        positions = _positions(positions, starts, queries, total)
         q, k = (_turned(x, positions, cos, sin, rotary_interleaved) for x in (q, k))
     k, v = _written(past_key, k, starts, keys), _written(past_value, v, starts, keys)
 
     terms = [ops.less(ops.iota(keys), per_row(ends))]
-    reach = local_window_size - 1 if local_window_size > 0 else -1
-    terms += window(queries, keys, per_row(starts), reach, 0 if causal else -1)
+    terms += window(queries, keys, per_row(starts), -1, 0 if causal else -1)
+    terms += window(queries, keys, per_row(starts) + 1, local_window_size, -1)
     if attention_bias is not None:
         terms.append(_resized(attention_bias, 3, keys))
     heads = Heads(q, k, v, combined(terms, q), scale or None, softcap)
     if sinks is not None or smooth_softmax == 1:
         heads = _with_sinks(heads, ops.full((num_heads,), 0, q.dtype) if sinks is None else sinks)
-    y = heads.without_blind_rows(heads.output()) if reach >= 0 else heads.output()
+    y = heads.without_blind_rows(heads.output()) if local_window_size >= 0 else heads.output()
     results = [ops.convert(merge_heads(y), query.dtype), k, v]
     if qk_output == 2:
         results.append(ops.convert(ops.narrow(heads.probabilities(), 3, 0, total), query.dtype))
@@ -128,6 +131,16 @@ def group_query_attention(
 
 def _counted_from(starts: Value, length: Dim) -> Value:
     return ops.reshape(ops.convert(starts, dtypes.i64), (*starts.shape, 1)) + ops.iota(length)
+
+
+def _positions(given: Value | None, starts: Value, queries: Dim, total: Dim) -> Value:
+    """Every row of a first prompt counts on from the very first position that is given."""
+    if given is None:
+        return _counted_from(starts, queries)
+    check_rank(given, "position_ids", 2)
+    first = ops.reshape(ops.narrow(ops.narrow(given, 0, 0, 1), 1, 0, 1), (1,))
+    is_prompt = ops.equal(current().dims(queries), current().dims(total))
+    return ops.select(is_prompt, _counted_from(first, queries), ops.narrow(given, 1, 0, queries))
 
 
 def _turned(x: Value, positions: Value, cos: Value, sin: Value, interleaved: int) -> Value:
