@@ -98,13 +98,13 @@ def _named(
         path = argument[len(name) + 1 :]
     content = _load(path)
     if isinstance(content, dict):
+        if name is None:
+            return content
         if name in specs and specs[name].kind == "sequence":
             return {name: list(content.values())}
         if name in specs and specs[name].kind == "map":
             return {name: _map(path, content)}
-        if name is not None:
-            raise InputError(f"{path!r} names its own arrays.\nFix: pass it as -i {path}.")
-        return content
+        raise InputError(f"{path!r} names its own arrays.\nFix: pass it as -i {path}.")
     if name is None and len(names) != 1:
         raise InputError(
             f"{path!r} holds one array, and the model's inputs are {list(names)}.\n"

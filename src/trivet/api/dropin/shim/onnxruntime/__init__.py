@@ -12,17 +12,18 @@ if importlib.util.find_spec("trivet") is None:
     )
 
 from trivet import __version__ as __trivet_version__
+from trivet.api.dropin.metadata import ModelMetadata, NodeArg
+from trivet.api.dropin.options import (
+    ExecutionMode,
+    ExecutionOrder,
+    GraphOptimizationLevel,
+    RunOptions,
+    SessionOptions,
+)
 
 from . import capi
 from .capi.onnxruntime_inference_collection import InferenceSession, IOBinding, OrtValue
 from .capi.onnxruntime_pybind11_state import (
-    ExecutionMode,
-    ExecutionOrder,
-    GraphOptimizationLevel,
-    ModelMetadata,
-    NodeArg,
-    RunOptions,
-    SessionOptions,
     disable_telemetry_events,
     enable_telemetry_events,
     get_all_providers,
