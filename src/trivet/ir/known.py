@@ -52,7 +52,9 @@ def is_foreseeable(size: Dim) -> bool:
     """Whether a size follows from shapes and from inputs that are surely small."""
     builder = current()
     assert builder.sizes is not None
-    sizes, pending, seen = builder.sizes, list[Value | Dim]([size]), set[Value | Dim]()
+    sizes = builder.sizes
+    pending: list[Value | Dim] = [size]
+    seen: set[Value | Dim] = set()
     while pending:
         if (at := pending.pop()) in seen:
             continue

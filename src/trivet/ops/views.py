@@ -301,6 +301,9 @@ def broadcast_to(x: Value, shape: Sequence[Dim]) -> Value:
         if size != 1 and (size == wanted or not _stretches(size, wanted)):
             builder.require(size, "==", wanted, f"axis {axis} of an operand", invalid=size - 1)
             kept.append(axis)
+    # Where sizes are equal only by a guard, a reshape would seem to mix the axes.
+    settled = [builder.resolve(shape[extra + i] if i in kept else n) for i, n in enumerate(x.shape)]
+    x = slice(x, (0,) * x.rank, settled, (1,) * x.rank)
     if all(size == 1 or axis - extra in kept for axis, size in enumerate(shape)):
         return reshape(x, [builder.resolve(size) for size in shape])
     squeezed = reshape(x, [x.shape[axis] for axis in kept])

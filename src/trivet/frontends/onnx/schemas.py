@@ -7,6 +7,8 @@ from functools import lru_cache
 from typing import Any
 
 from onnx import AttributeProto, FunctionProto, NodeProto, TensorProto, TypeProto, defs, helper
+from onnx.checker import ValidationError
+from onnx.shape_inference import InferenceError
 
 from trivet.errors import ModelError, UnsupportedError
 from trivet.frontends.onnx.tensors import code_of
@@ -14,6 +16,14 @@ from trivet.frontends.onnx.values import Item, Strings, TensorList
 from trivet.ir.graph import Value
 
 OLDEST_OPSET = 7
+_REFUSALS = (
+    ValueError,
+    RuntimeError,
+    IndexError,
+    defs.SchemaError,
+    InferenceError,
+    ValidationError,
+)
 _ADOPTED = {"LayerNormalization", "MeanVarianceNormalization", "ThresholdedRelu"}
 """ONNX Runtime had these in the default domain before the standard did, and still writes them."""
 
@@ -56,7 +66,7 @@ def check(schema: Any, node: NodeProto, given: Mapping[str, AttributeProto], ops
         if len(names) < least or len(present(names)) > most:
             expected = least if least == most else f"{least} to {most}"
             raise ModelError(f"it has {len(names)} {kind}, but {title} has {expected}")
-    for position, name in enumerate(present(node.input)):
+    for position, name in enumerate(node.input[: max(len(present(node.input)), schema.min_input)]):
         formal = _formal(schema.inputs, position)
         if not name and formal.option != defs.OpSchema.FormalParameterOption.Optional:
             raise ModelError(f"it leaves out {formal.name!r}, which {title} needs")
@@ -106,7 +116,7 @@ def body(schema: Any, node: NodeProto, inputs: Sequence[Item | None], opset: int
             data = schema.get_context_dependent_function_with_opset_version(
                 version, node.SerializeToString(), types
             )
-        except (ValueError, RuntimeError, IndexError, defs.SchemaError) as error:
+        except _REFUSALS as error:
             raise ModelError(f"{schema.name} cannot take these inputs: {error}") from None
     else:
         data = schema.get_function_with_opset_version(fitting(schema.function_opset_versions))

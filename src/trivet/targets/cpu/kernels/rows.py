@@ -138,9 +138,8 @@ class _Rows:
                 k.store(saved, first, k.broadcast(value, self.width))
             return value
 
-        combine = partial(k.apply, by.op)
         identity = by.identity(dtype)
-        total = fold_row(self.kernel, self.length, dtype, self.width, identity, combine, element)
+        total = fold_row(self.kernel, self.length, dtype, self.width, identity, by.join, element)
         if saved is not None:
             self.kept[operand] = saved
         return total
