@@ -5,7 +5,8 @@ from functools import partial
 import numpy as np
 import pytest
 from lone_nodes import MICROSOFT, check, fed, integers, lone
-from onnx_models import normal
+from onnx import TensorProto, helper
+from onnx_models import Exporter, assert_matches_onnxruntime, normal
 
 import trivet
 
@@ -167,3 +168,22 @@ def test_a_first_prompt_counts_on_from_its_first_position():
 @pytest.mark.parametrize("heads", [2, 4])
 def test_the_number_of_heads_may_be_free(heads):
     check("Attention", *[fed(normal(2, n, 3, 8), 0, 1, 2, 3) for n in (heads, 2, 2)], opset=23)
+
+
+def test_a_decoder_that_reads_its_lengths_from_a_mask_generates_without_compiling():
+    g = Exporter()
+    x = g.input("x", np.float32, ["batch", "new", 128])
+    mask = g.input("mask", np.int64, ["batch", "total"])
+    pasts = [g.input(name, np.float32, ["batch", 2, "past", 16]) for name in "kv"]
+    lengths = g.Sub(g.ReduceSum(mask, [1]), 1), g.Gather(g.Shape(mask), 1)
+    operands = x, "", "", *pasts, *(g.Cast(n, to=TensorProto.INT32) for n in lengths), *TABLES
+    y, k, v = g.node("GroupQueryAttention", *operands, do_rotary=1, domain=MICROSOFT, **GROUPED)
+    proto = g.model(y=y, keys=k, values=v)
+    proto.opset_import.append(helper.make_opsetid(MICROSOFT, 1))
+    model, keys, values = trivet.load(proto), normal(1, 2, 0, 16), normal(1, 2, 0, 16)
+    for new in (4, 1, 1, 3):
+        mask = np.ones((1, keys.shape[2] + new), np.int64)
+        feeds = {"x": normal(1, new, 128), "mask": mask, "k": keys, "v": values}
+        assert_matches_onnxruntime(model, proto, feeds)
+        _, keys, values = model.run(feeds).values()
+    assert model.compilations == 2  # an empty past has a variant of its own
