@@ -3,9 +3,9 @@
 import numpy as np
 import pytest
 from onnx import TensorProto
+from onnx_models import Exporter, assert_matches_onnxruntime, normal
 
 import trivet
-from onnx_models import Exporter, assert_matches_onnxruntime, normal
 
 
 @pytest.mark.parametrize(

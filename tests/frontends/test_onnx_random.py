@@ -5,9 +5,9 @@ import math
 import numpy as np
 import pytest
 from onnx import helper
+from onnx_models import Exporter, parse
 
 import trivet
-from onnx_models import Exporter, parse
 from trivet.ops.random import threefry
 
 COUNT = 100_000

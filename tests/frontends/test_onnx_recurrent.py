@@ -2,9 +2,9 @@
 
 import numpy as np
 import pytest
+from onnx_models import Exporter, assert_matches_onnxruntime, normal
 
 import trivet
-from onnx_models import Exporter, assert_matches_onnxruntime, normal
 
 GATES = {"RNN": 1, "GRU": 3, "LSTM": 4}
 WIDTH, SIZE = 7, 20

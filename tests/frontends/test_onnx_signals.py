@@ -2,9 +2,9 @@
 
 import numpy as np
 import pytest
+from onnx_models import Exporter, assert_matches_onnxruntime, normal
 
 import trivet
-from onnx_models import Exporter, assert_matches_onnxruntime, normal
 
 
 def as_complex(x):
@@ -81,7 +81,7 @@ def test_mel_weights_for_any_number_of_bands():
     assert model.compilations == 1
 
 
-def test_stft_puts_negative_real_bins_above_the_axis_and_keeps_silence():
+def test_stft_puts_a_negative_mean_above_the_axis_and_keeps_silence():
     g, x = Exporter(), np.array([[-1] * 4, [0] * 4], np.float32)[..., None]
     model = trivet.load(g.model(y=g.STFT(g.input("x", x.dtype, x.shape), 1)))
     steady, silent = model.run({"x": x})["y"][:, 0]

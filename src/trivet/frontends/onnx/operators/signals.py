@@ -131,7 +131,7 @@ def _mirrored(half: Value, n: Dim) -> Value:
 
 
 def _off_the_cut(spectra: Value, frames: Value) -> Value:
-    """Lifts a bin that is real and not positive by far less than its rounding error.
+    """Lifts a negative first bin, and any bin that cancelled, by far less than their error.
 
     ONNX has no atan2. What PyTorch exports for it gives -pi in place of pi where the imaginary part
     is 0, and NaN where both parts are. Models get by since other transforms seldom give an exact 0.
@@ -139,5 +139,6 @@ def _off_the_cut(spectra: Value, frames: Value) -> Value:
     real, imaginary = (ops.narrow(spectra, spectra.rank - 2, part, 1) for part in (0, 1))
     peak = ops.reduce(ops.absolute(frames), ops.MAX, [-1], keep=True)
     lift = peak * float(np.finfo(peak.dtype.numpy).eps) ** 2
-    on_the_cut = ops.bit_and(ops.equal(imaginary, 0), ops.less_equal(real, 0))
+    negative_mean = ops.bit_and(ops.less(real, 0), ops.equal(ops.iota(real.shape[-1]), 0))
+    on_the_cut = ops.bit_and(ops.equal(imaginary, 0), ops.bit_or(negative_mean, ops.equal(real, 0)))
     return ops.concat([real, ops.select(on_the_cut, lift, imaginary)], -2)
