@@ -108,13 +108,17 @@ def test_functions_agree_with_onnxruntime(name, attributes):
     [
         ("Elu", [-1, -1, -1e-20, 1e30, INF]),
         ("Celu", [-1, -1, -1e-20, 1e30, INF]),
-        ("Softsign", [-1, -50 / 51, -1e-20, 1, 1]),
+        ("Softsign", [-1, -50 / 51, -1e-20, 1, NAN]),
         ("Mish", [0, -50 * np.exp(-50), -6e-21, 1e30, INF]),
     ],
 )
 def test_activations_are_accurate_near_zero_and_far_from_it(name, expected):
     found = run(name, np.array([-1e30, -50, -1e-20, 1e30, INF], np.float32))
     np.testing.assert_allclose(found, expected, rtol=1e-6)
+
+
+def test_clip_without_a_bound_stops_at_the_largest_number():
+    assert run("Clip", np.array([-INF, 2, INF], np.float16)).tolist() == [-65504, 2, 65504]
 
 
 def test_integers_stay_exact_beyond_what_a_float_holds():

@@ -7,11 +7,12 @@ from trivet import ops
 from trivet.ir import dims, dtypes
 from trivet.ir.graph import CONTRACTS
 from trivet.ops.elementwise import Elementwise
+from trivet.ops.random import threefry
 
 ELEMENTWISE = [op for op in CONTRACTS.values() if type(op) is Elementwise]
 _BINARY = {
     *(ops.add, ops.subtract, ops.multiply, ops.divide, ops.remainder, ops.power),
-    *(ops.modulo, ops.integer_power),
+    *(ops.modulo, ops.integer_power, threefry),
     *(ops.minimum, ops.maximum, ops.bit_and, ops.bit_or, ops.bit_xor),
     *(ops.shift_left, ops.shift_right, ops.equal, ops.not_equal, ops.less, ops.less_equal),
 }

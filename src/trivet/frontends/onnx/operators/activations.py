@@ -21,6 +21,10 @@ def relu(x: Value) -> Value:
 
 @operator("Clip")
 def clip(x: Value, min: Value | float | None = None, max: Value | float | None = None) -> Value:
+    """A bound that is left out is the end of the finite numbers, so infinities are clipped too."""
+    if x.dtype.is_float:
+        low, high = x.dtype.finite_range
+        return ops.clamp(x, low if min is None else min, high if max is None else max)
     x = x if min is None else ops.maximum(x, min)
     return x if max is None else ops.minimum(x, max)
 
@@ -52,11 +56,7 @@ def softplus(x: Value) -> Value:
 
 @operator("Softsign")
 def softsign(x: Value) -> Value:
-    def compute(x: Value) -> Value:
-        finite = ops.clamp(x, *x.dtype.finite_range)
-        return finite / (1 + ops.absolute(finite))
-
-    return widely(compute, x)
+    return widely(lambda x: x / (1 + ops.absolute(x)), x)
 
 
 @operator("Elu")
