@@ -6,6 +6,7 @@ from support import data
 from support.data import BLOCK_EDGES, SMALL, SUM_EDGES, TILE_EDGES, VECTOR_EDGES
 from support.graphs import sliding
 from support.oracles import assert_machines_agree
+from support.ordered import cumulate, scatter
 from support.programs import MACHINES, TUNED, plan
 from support.sketch import Sketch
 from support.sweep import seeds
@@ -73,10 +74,14 @@ def depthwise(s):
     return conv(s, groups=s.pick(VECTOR_EDGES))
 
 
-def integer_dot(s):
-    dtype, depth = s.pick(data.in_order(dtypes.INTEGER)), s.size(LONG)
+def integer_dot(s, dtype=None):
+    dtype, depth = dtype or s.pick(data.in_order(dtypes.INTEGER - {dtypes.i32})), s.size(LONG)
     right = operand(s, dtype, (depth, s.size(MEDIUM)), constant=0.5)
     return epilogue(s, ops.dot(operand(s, dtype, (s.size(SMALL), depth)), right))
+
+
+def i32_dot(s):
+    return integer_dot(s, dtypes.i32)
 
 
 def attention(s):
@@ -144,6 +149,7 @@ FAMILIES = {  # how many cases to draw, and the provider that each tier must giv
     conv: (12, "tiles"),
     depthwise: (6, "loops"),
     integer_dot: (4, "loops"),
+    i32_dot: (4, "tiles"),
     attention: (8, "attention"),
     row_composite: (10, "rows"),
     row_reduction: (10, "rows"),
@@ -151,6 +157,8 @@ FAMILIES = {  # how many cases to draw, and the provider that each tier must giv
     pool: (4, "loops"),
     many_workgroups: (6, "loops"),
     update: (8, "update"),
+    scatter: (4, "scatter"),
+    cumulate: (4, "cumulate"),
 }
 
 
