@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from trivet import ops
 from trivet.ir import dims, indices
 from trivet.ir.dims import Dim
+from trivet.ir.graph import Value
 from trivet.ir.indices import Index, Shape
 from trivet.kir.builder import KernelBuilder
 from trivet.passes.groups import Group
@@ -23,13 +24,15 @@ _SHORT = 3
 def build(query: Query, width: int = 1) -> Lowering:
     """With a `width`, the innermost axis runs in vectors."""
     group = query.group
-    kernel = GroupKernel(group)
+    kernel, value = GroupKernel(group), group.output
+    if last := value.made_by(ops.reshape):  # the axes before it are walked with no division
+        (value,) = last.inputs
 
     def element(site: Site, index: Index) -> None:
-        site.write(index, site.read(group.output, index))
+        site.write(index, site.read(value, index), value.shape)
 
-    shape = group.output.shape
-    for_each(kernel, shape, _contiguous_from(group), width, _reads_per_element(group), element)
+    split = _contiguous_from(group, value)
+    for_each(kernel, value.shape, split, width, _reads_per_element(group), element)
     return kernel.finish()
 
 
@@ -92,11 +95,11 @@ def _bounded(k: KernelBuilder, index: Index, shape: Shape) -> Index:
     return tuple(k.named(i, "at", below=size) for i, size in zip(index, shape, strict=False))
 
 
-def _contiguous_from(group: Group) -> int:
+def _contiguous_from(group: Group, value: Value) -> int:
     """The first of the trailing axes that every access walks as if they were one."""
-    shape, probe = group.output.shape, GroupKernel(group)
+    shape, probe = value.shape, GroupKernel(group)
     axes = indices.coordinates(shape)
-    probe.site().read(group.output, axes)
+    probe.site().read(value, axes)
     long = [axis for axis, size in enumerate(shape) if size != 1]
     split = long.pop() if long else 0
     for axis in reversed(long):

@@ -13,7 +13,7 @@ from trivet.ir import dims, dtypes, indices
 from trivet.ir.dims import Atom, Dim, Operation, Symbol
 from trivet.ir.dtypes import DType
 from trivet.ir.graph import Node, Value
-from trivet.ir.indices import Index
+from trivet.ir.indices import Index, Shape
 from trivet.kir import narrow
 from trivet.kir.builder import KernelBuilder
 from trivet.kir.nodes import Access, Buffer, Expr
@@ -107,12 +107,12 @@ class Site:
             known = self._known[value, index] = self._compute(value, index), self.k.scope
         return known[0]
 
-    def write(self, index: Index, element: Expr) -> None:
-        """Stores an element of the group's result."""
+    def write(self, index: Index, element: Expr, shape: Shape | None = None) -> None:
+        """Stores an element of the group's result, which may be indexed as if of another shape."""
         result = self.kernel.group.output
         if result.dtype.is_narrow:
             element = narrow.narrow(self.k, element, result.dtype)
-        offset = self._offset(index, result)
+        offset = indices.flatten(index, result.shape if shape is None else shape)
         if self.single:  # LLVM makes a narrowing store with such a mask a store of the wide value
             offset = dims.substitute(offset, {self._lane: 0})
         where = self._address(offset) if self._varies(offset) else offset

@@ -40,8 +40,9 @@ _NARROW = 2
 
 def objection(query: Query) -> str | None:
     product = _product(query.group)
-    if product.columns == 1 and dims.product(product.batch) != 1:
-        return "each product has one column, so vectors are better spent across the batch"
+    convolves = query.group.anchor is not None and query.group.anchor.op is ops.conv
+    if convolves and product.columns == 1 and product.batch != (1,):
+        return "each group has one output, so vectors are better spent across the groups"
     return None
 
 
