@@ -3,9 +3,9 @@
 import numpy as np
 import onnx
 from onnx import helper
+from onnx_models import onnxruntime_outputs
 
 import trivet
-from onnx_models import onnxruntime_outputs
 
 ML = "ai.onnx.ml"
 

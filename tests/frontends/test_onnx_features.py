@@ -3,9 +3,9 @@
 import numpy as np
 import pytest
 from onnx import TensorProto, helper
+from single_nodes import ML, assert_as_onnxruntime, model_of, run, texts
 
 import trivet
-from single_nodes import ML, assert_as_onnxruntime, model_of, run, texts
 
 X = np.array([[1, -4, 2], [0, 0, 0], [-1, -2, -3]], np.float32)
 GAPS = np.array([[np.nan, 1, -0.0], [2.5, np.nan, np.inf]], np.float32)

@@ -6,9 +6,9 @@ import sys
 import numpy as np
 import pytest
 from PIL import Image
+from single_nodes import model_of, run
 
 import trivet
-from single_nodes import model_of, run
 
 PIXELS = np.random.default_rng(0).integers(0, 256, (20, 30, 3), np.uint8)
 

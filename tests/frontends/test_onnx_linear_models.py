@@ -2,10 +2,10 @@
 
 import numpy as np
 import pytest
-
-import trivet
 from onnx_models import normal
 from single_nodes import ML, assert_as_onnxruntime, model_of, run
+
+import trivet
 
 X = normal(20, 4)
 

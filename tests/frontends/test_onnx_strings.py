@@ -5,9 +5,9 @@ import sys
 import numpy as np
 import pytest
 from onnx import TensorProto
+from single_nodes import assert_as_onnxruntime, model_of, run, texts
 
 import trivet
-from single_nodes import assert_as_onnxruntime, model_of, run, texts
 from trivet.runtime.host import patterns
 
 LINES = texts("The cat, the  Hat", "", "é café a", " x ")

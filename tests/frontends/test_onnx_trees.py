@@ -3,10 +3,10 @@
 import numpy as np
 import pytest
 from onnx import numpy_helper
-
-import trivet
 from onnx_models import normal
 from single_nodes import ML, assert_as_onnxruntime, model_of, run
+
+import trivet
 
 MODES = [f"BRANCH_{test}" for test in ("LEQ", "LT", "GTE", "GT", "EQ", "NEQ")]
 X = np.random.default_rng(0).choice([-2, -1, 0, 1, 2, np.nan], (40, 4)).astype(np.float32)

@@ -31,8 +31,9 @@ def look_up(x: Value, keys: Array, values: Array, default: Array | float) -> Val
         inside = ops.clamp(x, low, high)
         found = pick(table, ops.convert(inside, dtypes.i64) - low)
         return ops.select(ops.equal(inside, x), found, otherwise)
-    place = _last_at_most(x, keys)
-    return ops.select(ops.equal(pick(keys, place), x), pick(values, place), otherwise)
+    ascending = ops.constant(keys)
+    place = _last_at_most(x, ascending, len(keys))
+    return ops.select(ops.equal(ops.take(ascending, place, 0), x), pick(values, place), otherwise)
 
 
 def position_in(x: Value, keys: Array) -> Value:
@@ -44,11 +45,11 @@ def pick(table: Array, positions: Value) -> Value:
     return ops.take(ops.constant(table), positions, 0)
 
 
-def _last_at_most(x: Value, keys: Array) -> Value:
-    """A binary search of ascending keys that takes the same steps for every element."""
-    place, left = ops.full(x.shape, 0, dtypes.i32), len(keys)
+def _last_at_most(x: Value, keys: Value, left: int) -> Value:
+    """A binary search of `left` ascending keys that takes the same steps for every element."""
+    place = ops.full(x.shape, 0, dtypes.i32)
     while left > 1:
         further = place + left // 2
-        place = ops.select(ops.less_equal(pick(keys, further), x), further, place)
+        place = ops.select(ops.less_equal(ops.take(keys, further, 0), x), further, place)
         left -= left // 2
     return place

@@ -10,7 +10,7 @@ import numpy as np
 
 from trivet.runtime.host import extras
 from trivet.runtime.host.steps import Arrays
-from trivet.runtime.host.text import Array, padded
+from trivet.runtime.host.text import Array, listed, padded
 from trivet.runtime.objects import Objects
 
 _START, _END = "\x02", "\x03"
@@ -31,7 +31,7 @@ def compiled(pattern: str) -> Any:
 
 def full_match(objects: Objects, x: Array, *, pattern: str) -> Arrays:
     match = compiled(pattern).fullmatch
-    found = [match(_bytes(text)) is not None for text in objects.texts(x).flat]
+    found = [match(_bytes(text)) is not None for text in listed(objects, x)]
     return [np.array(found, bool).reshape(x.shape)]
 
 
@@ -47,7 +47,7 @@ def tokenize(
 ) -> Arrays:
     """Tokens match `token`, or lie between `separators`. With neither, each is one character."""
     rows = []
-    for text in objects.texts(x).flat:
+    for text in listed(objects, x):
         row = [*_matches(token, text, shortest)] if token else [text] if separators else [*text]
         for separator in separators:
             row = [

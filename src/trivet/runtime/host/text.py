@@ -24,27 +24,27 @@ def from_numbers(objects: Objects, x: Array) -> Arrays:
 def to_numbers(objects: Objects, x: Array, *, dtype: str) -> Arrays:
     """`dtype` is float64, or uint64 for integers of either sign, which wrap."""
     read = _float if dtype == "float64" else _integer
-    return [np.array([read(text) for text in objects.texts(x).flat], dtype).reshape(x.shape)]
+    return [np.array([read(text) for text in listed(objects, x)], dtype).reshape(x.shape)]
 
 
 def join(objects: Objects, left: Array, right: Array) -> Arrays:
-    pairs = zip(objects.texts(left).flat, objects.texts(right).flat, strict=True)
+    pairs = zip(listed(objects, left), listed(objects, right), strict=True)
     return [objects.numbers((a + b for a, b in pairs), left.shape)]
 
 
 def split(objects: Objects, x: Array, *, delimiter: str | None, most: int) -> Arrays:
-    rows = [text.split(delimiter, most) for text in objects.texts(x).flat]
+    rows = [text.split(delimiter, most) for text in listed(objects, x)]
     counts = np.array([len(row) for row in rows], np.int64).reshape(x.shape)
     return [padded(objects, rows, ""), counts]
 
 
 def change_case(objects: Objects, x: Array, *, case: str) -> Arrays:
-    return [objects.numbers((in_case(text, case) for text in objects.texts(x).flat), x.shape)]
+    return [objects.numbers((in_case(text, case) for text in listed(objects, x)), x.shape)]
 
 
 def without(objects: Objects, x: Array, *, words: frozenset[str], case: str) -> Arrays:
     """The strings that are not among `words` once in that case, or else one empty string."""
-    kept = [text for text in objects.texts(x).flat if in_case(text, case) not in words]
+    kept = [text for text in listed(objects, x) if in_case(text, case) not in words]
     return [objects.numbers(kept or [""], (-1,))]
 
 
@@ -54,6 +54,10 @@ def in_case(text: str, case: str) -> str:
     if text.isascii() or case == "NONE":
         return change(text)
     return "".join(new if len(new := change(old)) == 1 else old for old in text)
+
+
+def listed(objects: Objects, x: Array) -> list[str]:
+    return [*map(str, objects.texts(x).flat)]
 
 
 def padded(objects: Objects, rows: Sequence[Sequence[str]], filler: str) -> Array:

@@ -17,6 +17,8 @@ from trivet.ir.builder import current
 from trivet.ir.dtypes import Array, DType
 from trivet.ir.graph import InvalidNode, Value
 
+_BAND = 32
+"""How many trees all rows pass before the next ones, so that their nodes stay in the cache."""
 _EQUAL, _UNORDERED = 1, 3
 MODES = {
     "BRANCH_LEQ": (True, True, False, False),
@@ -83,8 +85,7 @@ class Forest:
         with np.errstate(all="ignore"):
             places = votes.leaves, 0 if grouped else votes.targets
             join.at(weights, places, votes.weights.astype(dtype.numpy))
-        reached = self._walk(x, roots.ravel(), len(levels))
-        reached = ops.reshape(reached, (x.shape[0], *roots.shape))
+        reached = self._reached(x, roots, len(levels))
         total = ops.reduce(pick(weights, reached), by, [2])
         total = ops.reshape(total, (x.shape[0], self.targets))
         if aggregate == "AVERAGE":
@@ -130,39 +131,47 @@ class Forest:
         roots[rows, columns] = self.roots[order]
         return roots
 
-    def _walk(self, x: Value, roots: Array, depth: int) -> Value:
-        """The leaf that each row reaches from each root. A leaf leads to itself."""
-        branches, inner = self.branches, len(self.branches.features)
-        start = ops.broadcast_to(ops.constant(roots, dtypes.i32), (x.shape[0], len(roots)))
-        if not inner:
-            return start
+    def _reached(self, x: Value, roots: Array, depth: int) -> Value:
+        """The leaf that each row reaches from each root."""
+        rows, inner, band = x.shape[0], len(self.branches.features), min(_BAND, roots.size)
+        bands = np.pad(roots.ravel(), (0, -roots.size % band), "edge").reshape(-1, 1, band)
+        nodes = ops.broadcast_to(ops.constant(bands, dtypes.i32), (len(bands), rows, band))
+        nodes = self._walk(x, nodes, depth) if inner else nodes
+        nodes = ops.reshape(ops.transpose(nodes, (1, 0, 2)), (rows, bands.size))
+        return ops.reshape(ops.narrow(nodes, 1, 0, roots.size), (rows, *roots.shape)) - inner
+
+    def _walk(self, x: Value, start: Value, depth: int) -> Value:
+        """Takes at least `depth` steps. A leaf leads to itself, so more do no harm."""
+        branches, of_leaves = self.branches, (0, self.leaves + 1)
         if branches.features.min() < 0 or branches.features.max() >= 2**31:
             raise InvalidNode("its nodes_featureids has a number that no feature can have")
         needed = int(branches.features.max()) + 1
         current().require(needed, "<=", x.shape[1], "the number of features that its trees read")
         limits = np.where(branches.modes == MEMBER, np.nan, branches.thresholds)
-        features = np.pad(branches.features.astype(np.int32), (0, self.leaves + 1))
-        thresholds = np.pad(limits.astype(x.dtype.numpy), (0, self.leaves + 1))
+        features = ops.constant(np.pad(branches.features, of_leaves), dtypes.i32)
+        thresholds = ops.constant(np.pad(limits, of_leaves), x.dtype)
         members, kinds = np.unique(branches.members, return_inverse=True)
         pairs = branches.owners * (len(members) + 1) + kinds
-        kind, successors = position_in(x, members), self._successors().ravel()
+        kind, successors = position_in(x, members), ops.constant(self._successors().ravel())
 
-        def step(level: Value, node: Value) -> list[Value]:
-            column, threshold = pick(features, node), pick(thresholds, node)
-            feature = ops.gather(x, [column], [0, None])
+        def step(node: Value) -> Value:
+            column, threshold = ops.take(features, node, 0), ops.take(thresholds, node, 0)
+            feature = ops.gather(x, [column], [1, None])
             order = ops.select(ops.equal(feature, threshold), ops.constant(_EQUAL, dtypes.i32), 2)
             order = ops.select(ops.less(feature, threshold), 0, order)
             order = ops.select(ops.is_nan(feature), _UNORDERED, order)
             if len(pairs):
                 pair = ops.convert(node, dtypes.i64) * (len(members) + 1)
-                pair = pair + ops.gather(kind, [column], [0, None])
+                pair = pair + ops.gather(kind, [column], [1, None])
                 order = ops.select(
                     look_up(pair, pairs, np.ones_like(pairs, bool), 0), _EQUAL, order
                 )
-            return [ops.less(level + 1, depth), level + 1, pick(successors, node * 4 + order)]
+            return ops.take(successors, node * 4 + order, 0)
 
-        _, leaf = ops.while_loop(ops.constant(True), step, ops.constant(0, dtypes.i64), start)
-        return leaf - inner
+        def turn(level: Value, node: Value) -> list[Value]:
+            return [ops.less(level + 2, depth), level + 2, step(step(node))]
+
+        return ops.while_loop(ops.constant(True), turn, ops.constant(0, dtypes.i64), start)[1]
 
     def _successors(self) -> Array:
         """Where each node leads, for each of the four ways in which a comparison can come out."""

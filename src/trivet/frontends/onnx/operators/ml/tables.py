@@ -21,7 +21,8 @@ from trivet.ir.graph import InvalidNode, Value
 Ints = Sequence[int]
 Floats = Sequence[float]
 Texts = Sequence[str]
-_K, _V = TypeVar("_K"), TypeVar("_V")
+_K = TypeVar("_K")
+_V = TypeVar("_V")
 
 
 def rows_of(x: Value, dtype: DType = dtypes.f32) -> Value:
