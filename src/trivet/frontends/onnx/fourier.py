@@ -29,6 +29,11 @@ _TERMS = 10
 def transform(x: Value, sign: int, bins: Dim) -> Value:
     """The first `bins` frequencies, as `[..., 2, bins]`."""
     parts, n = x.shape[-2:]
+    if isinstance(n, int) and n > _TABULATED and n.bit_count() == 1:
+        wide = ops.pad(
+            ops.convert(x, dtypes.f64), [0] * x.rank, [*[0] * (x.rank - 2), 2 - parts, 0]
+        )
+        return ops.convert(_first(_by_butterflies(wide, sign), bins), x.dtype)
     if not isinstance(n, int) or n > _TABULATED:
         return _by_convolution(x, sign, bins)
     assert isinstance(bins, int)
