@@ -83,8 +83,8 @@ class Forest:
         grouped = len(roots) == self.targets
         weights = filled((self.leaves + 1, 1 if grouped else self.targets), neutral, dtype)
         with np.errstate(all="ignore"):
-            places = votes.leaves, 0 if grouped else votes.targets
-            join.at(weights, places, votes.weights.astype(dtype.numpy))
+            places = votes.leaves if grouped else votes.leaves * self.targets + votes.targets
+            join.at(weights.reshape(-1), places, votes.weights.astype(dtype.numpy))
         reached = self._reached(x, roots, len(levels))
         total = ops.reduce(pick(weights, reached), by, [2])
         total = ops.reshape(total, (x.shape[0], self.targets))
