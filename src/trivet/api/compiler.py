@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from trivet import ops, passes
 from trivet.api.settings import Settings
 from trivet.api.variant import Arrays, Engine, Variant
-from trivet.errors import InputError
+from trivet.errors import InputError, ModelError
 from trivet.ir import dims
 from trivet.ir.dims import Dim, Symbol
 from trivet.ir.dtypes import Array
@@ -56,6 +56,8 @@ def compile_usual(frontend: Frontend, settings: Settings) -> Variant | Deferred:
         assert need.signature is not None
         plan = Plan(settings.target, isa.name if isa else None, {}, (), (), "0", deferred=str(need))
         return Deferred(need.signature, fingerprint(need.digest, None, settings.target), plan)
+    except Misfit as error:
+        raise ModelError(str(error)) from None
     return _compile(module, settings, ())
 
 

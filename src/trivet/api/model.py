@@ -44,6 +44,11 @@ class Model:
         return list(self._signature.inputs)
 
     @property
+    def defaults(self) -> list[TensorSpec]:
+        """The weights that a call may replace, by passing them as inputs."""
+        return list(self._signature.defaults)
+
+    @property
     def outputs(self) -> list[TensorSpec]:
         return list(self._signature.outputs)
 

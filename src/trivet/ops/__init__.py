@@ -5,6 +5,7 @@ from trivet.ops.composites import attention, gelu, normalize, softmax
 from trivet.ops.contract import Composite, Lowered, Site, check_axis
 from trivet.ops.contractions import Contraction, conv, dot, matmul
 from trivet.ops.control import bind, cond, while_loop
+from trivet.ops.conversions import bitcast, convert
 from trivet.ops.elementwise import (
     absolute,
     acos,
@@ -18,10 +19,8 @@ from trivet.ops.elementwise import (
     bit_not,
     bit_or,
     bit_xor,
-    bitcast,
     ceil,
     clamp,
-    convert,
     cos,
     cosh,
     divide,

@@ -14,7 +14,8 @@ from trivet.kir.semantics import FLOAT
 from trivet.ops import elementwise
 from trivet.ops.contract import Composite, check_dtype, check_shape
 from trivet.ops.contractions import dot
-from trivet.ops.elementwise import convert, flush, flushed_exp, is_nan, maximum, select, sqrt
+from trivet.ops.conversions import convert
+from trivet.ops.elementwise import flush, flushed_exp, is_nan, maximum, select, sqrt
 from trivet.ops.reductions import MAX, SUM, mean, reduce
 from trivet.ops.views import broadcast, move_axis
 

@@ -19,7 +19,7 @@ from trivet.kir.nodes import Expr
 from trivet.kir.semantics import NUMBER
 from trivet.kir.summation import CONTRACTION_BLOCK
 from trivet.ops.contract import Lowered, Site, check_dtype, check_shape
-from trivet.ops.elementwise import convert
+from trivet.ops.conversions import convert
 from trivet.ops.reductions import under_window, window_counts, windows
 from trivet.ops.views import broadcast_to, common_shape, reshape
 

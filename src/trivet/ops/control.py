@@ -16,7 +16,7 @@ from trivet.ir.graph import Contract, Graph, Guard, InvalidNode, Role, TensorTyp
 from trivet.ir.indices import Shape
 from trivet.ir.sizes import LARGEST
 from trivet.ops.contract import check_dtype, check_shape
-from trivet.ops.elementwise import convert
+from trivet.ops.conversions import convert
 from trivet.ops.views import reshape
 
 _FLAG = TensorType(dtypes.boolean, ())

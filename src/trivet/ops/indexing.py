@@ -15,7 +15,7 @@ from trivet.ir.indices import Index, Shape
 from trivet.kir.nodes import Expr
 from trivet.ops.contract import Site, check_axis, check_dtype, check_shape, replaced
 from trivet.ops.control import bind
-from trivet.ops.elementwise import convert
+from trivet.ops.conversions import convert
 from trivet.ops.reductions import SUM, Monoid, reduce
 from trivet.ops.views import View, broadcast, narrow, reshape
 

@@ -21,7 +21,8 @@ from trivet.kir import elementary, semantics
 from trivet.kir.nodes import Expr
 from trivet.kir.summation import SUM_BLOCK, SUM_LANES, tree
 from trivet.ops.contract import Lowered, Site, check_axis, check_dtype, replaced
-from trivet.ops.elementwise import add, convert, maximum, minimum, multiply
+from trivet.ops.conversions import convert
+from trivet.ops.elementwise import add, maximum, minimum, multiply
 from trivet.ops.views import full, narrow, reshape
 
 

@@ -10,7 +10,7 @@ from trivet.ir.dims import Dim
 from trivet.ir.dtypes import Array
 from trivet.ir.graph import Contract, Role, TensorType, Value
 from trivet.ops.contract import check_axis, check_dtype, replaced
-from trivet.ops.elementwise import convert, widened
+from trivet.ops.conversions import convert, widened
 from trivet.ops.reductions import Monoid
 
 

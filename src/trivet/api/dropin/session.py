@@ -56,7 +56,7 @@ class InferenceSession:
         except Error as error:
             raise exceptions.translated(error) from None
         self._description = described = source.description()
-        defaults = list(model._signature.defaults)
+        defaults = model.defaults
         # Options that ONNX Runtime itself made will do, but they do not tell of their axes.
         sizes = getattr(options, "axis_sizes", {})
         listed = {x: metadata.input_arg(x, given, sizes) for x, given in described.inputs.items()}
