@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from trivet.ir import dims, indices
+from trivet.ir import dims, dtypes, indices
 from trivet.ir.builder import current, emit
 from trivet.ir.dims import Dim
-from trivet.ir.dtypes import Array
+from trivet.ir.dtypes import Array, DType
 from trivet.ir.graph import InvalidNode, Node, Role, TensorType, Value
 from trivet.ir.indices import Index, Shape
 from trivet.kir.nodes import Expr
@@ -22,6 +22,10 @@ from trivet.ops.contract import Lowered, Site, check_dtype, check_shape
 from trivet.ops.conversions import convert
 from trivet.ops.reductions import under_window, window_counts, windows
 from trivet.ops.views import broadcast_to, common_shape, reshape
+
+LARGEST_FACTOR = 255
+"""Of an integer contraction. f32 holds every sum of one block of such products exactly."""
+assert CONTRACTION_BLOCK * LARGEST_FACTOR**2 < 2**24
 
 
 @dataclass(frozen=True)
@@ -49,7 +53,18 @@ def multiply_add(x: Expr, y: Expr, chain: Expr) -> Expr:
 
 
 class Contraction(Lowered):
+    """Sums of products in the operands' type, or `integral` ones.
+
+    The operands of those are quantized bytes less their zero points: whole numbers within
+    `LARGEST_FACTOR` of 0, held as f32, which whoever builds one sees to. The result is their exact
+    sum as a wrapping i32. That has no order, so a provider may use any instruction that is exact.
+    """
+
     role = Role.CONTRACTION
+
+    def __init__(self, name: str, *, integral: bool = False) -> None:
+        super().__init__(name)
+        self.integral = integral
 
     def product(self, node: Node) -> Product:
         raise NotImplementedError
@@ -59,7 +74,7 @@ class Contraction(Lowered):
         b, m, n = product.place(index)
         zero = k.constant(0, left.dtype, site.width)
         length = dims.product(product.depth)
-        total = k.variable(zero)
+        total = k.variable(k.constant(0, node.output.dtype, site.width))
         with k.loop(0, dims.ceil_div(length, CONTRACTION_BLOCK), "block") as block:
             chain, first = k.variable(zero), block * CONTRACTION_BLOCK
             with ExitStack() as loops:
@@ -71,14 +86,30 @@ class Contraction(Lowered):
                 x = site.read(left, product.left(b, m, depth))
                 y = site.read(right, product.right(b, depth, n))
                 chain.value = multiply_add(x, y, chain.value)
-            total.value += chain.value
+            total.value += chain.value.cast(node.output.dtype)
         return total.value
 
     def _emit_wide(self, left: Value, right: Value, **attributes: Any) -> Value:
         if left.dtype is not right.dtype:
             raise InvalidNode(f"the operands are {left.dtype} and {right.dtype}, not of one type")
         wide = [convert(operand, left.dtype.computed) for operand in (left, right)]
-        return convert(emit(self, *wide, **attributes), left.dtype)
+        sums = emit(self, *wide, **attributes)
+        return sums if self.integral else convert(sums, left.dtype)
+
+    def _result_type(self, left: TensorType, right: TensorType) -> DType:
+        if not self.integral:
+            return check_dtype(self, NUMBER, left, right)
+        check_dtype(self, frozenset({dtypes.f32}), left, right)
+        return dtypes.i32
+
+    def evaluate(self, left: Array, right: Array, **attributes: Any) -> Array:
+        if not self.integral:
+            return self._sums(left, right, **attributes)
+        exact = self._sums(left.astype(np.float64), right.astype(np.float64), **attributes)
+        return exact.astype(np.int64).astype(np.int32)
+
+    def _sums(self, *operands: Any, **attributes: Any) -> Array:
+        raise NotImplementedError
 
 
 class Dot(Contraction):
@@ -93,10 +124,9 @@ class Dot(Contraction):
             raise InvalidNode(f"{left} cannot be multiplied by {right}")
         check_shape(left.shape[:batch], right.shape[:batch], "the left operand")
         current().require(left.shape[-1], "==", right.shape[-2], "the left operand's last axis")
-        dtype = check_dtype(self, NUMBER, left, right)
-        return TensorType(dtype, (*left.shape[:-1], right.shape[-1]))
+        return TensorType(self._result_type(left, right), (*left.shape[:-1], right.shape[-1]))
 
-    def evaluate(self, left: Array, right: Array) -> Array:
+    def _sums(self, left: Array, right: Array) -> Array:
         batch = right.shape[:-2]
         rows = left.reshape(*batch, int(np.prod(left.shape[len(batch) : -1])), left.shape[-1])
         return np.asarray(rows @ right).reshape(*left.shape[:-1], right.shape[-1])
@@ -134,9 +164,9 @@ class Conv(Contraction):
         current().require(x.shape[-1], "==", w.shape[-2] * groups, "the number of channels")
         current().require(w.shape[-1] % groups, "==", 0, "the outputs left over by the groups")
         counts = window_counts(x.shape[1:-1], w.shape[:-2], strides, dilations)
-        return TensorType(check_dtype(self, NUMBER, x, w), (x.shape[0], *counts, w.shape[-1]))
+        return TensorType(self._result_type(x, w), (x.shape[0], *counts, w.shape[-1]))
 
-    def evaluate(
+    def _sums(
         self, x: Array, w: Array, *, strides: Sequence[int], dilations: Sequence[int], groups: int
     ) -> Array:
         *taps, inner, outer = w.shape
@@ -180,10 +210,20 @@ class Conv(Contraction):
 
 dot = Dot("dot")
 conv = Conv("conv")
+integer_dot = Dot("integer_dot", integral=True)
+integer_conv = Conv("integer_conv", integral=True)
 
 
 def matmul(left: Value, right: Value) -> Value:
     """NumPy's matmul: vectors count as one row or column, and batch axes broadcast."""
+    return _matmul(dot, left, right)
+
+
+def integer_matmul(left: Value, right: Value) -> Value:
+    return _matmul(integer_dot, left, right)
+
+
+def _matmul(dot: Dot, left: Value, right: Value) -> Value:
     if not left.rank or not right.rank:
         raise InvalidNode("a scalar cannot be an operand of a matrix product")
     if right.rank == 1:

@@ -7,12 +7,12 @@ from dataclasses import replace
 
 from trivet.ir.graph import Graph, Module
 from trivet.ir.verifier import verify
-from trivet.passes import algebra, layout, recovery
+from trivet.passes import algebra, layout, quantized, recovery
 from trivet.passes.fusion import fuse
 from trivet.passes.rewriter import rewrite
 
 STAGES: dict[str, Callable[[Graph], Graph]] = {
-    "recovered": lambda graph: rewrite(graph, recovery.RULES),
+    "recovered": lambda graph: rewrite(quantized.recover(graph), recovery.RULES),
     "simplified": lambda graph: rewrite(graph, algebra.RULES, layout.RULES),
     "fused": fuse,
 }

@@ -7,6 +7,7 @@ from functools import partial
 from trivet import ops
 from trivet.ir import dtypes
 from trivet.kir import semantics
+from trivet.ops.contractions import integer_conv, integer_dot
 from trivet.plan.providers import Isa, Provider, Tier
 from trivet.targets import generic
 from trivet.targets.cpu.isas import ISAS
@@ -28,7 +29,7 @@ def _tier(precedence: int, isa: Isa, unit: VectorUnit) -> Tier:
         ),
         provider(
             f"{unit.name}.tiles",
-            {ops.dot: 1, ops.conv: 1},
+            {ops.dot: 1, ops.conv: 1, integer_dot: 1, integer_conv: 1},
             partial(contraction.build, unit),
             contraction.objection,
             dtypes=floats | {dtypes.i32},

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 from trivet import ops
 from trivet.frontends.onnx.interpolation import inside, scalar
@@ -16,13 +17,18 @@ from trivet.ir.builder import current
 from trivet.ir.dims import Dim
 from trivet.ir.graph import InvalidNode, Value
 from trivet.ops.contract import replaced
+from trivet.ops.contractions import Conv
 
 
 @operator("Conv")
-def conv(
+def conv(x: Value, w: Value, bias: Value | None = None, **sliding: Any) -> Value:
+    return finished(convolved(ops.conv, x, w, **sliding), bias, x)
+
+
+def convolved(
+    by: Conv,
     x: Value,
     w: Value,
-    bias: Value | None = None,
     *,
     auto_pad: str = "NOTSET",
     dilations: Sequence[int] = (),
@@ -31,11 +37,12 @@ def conv(
     pads: Sequence[int] = (),
     strides: Sequence[int] = (),
 ) -> Value:
+    """Channels-last sums, of operands that are laid out as the standard has them."""
     check_weights(x, w, kernel_shape)
     sliding = slide(x, w.shape[2:], auto_pad, pads, strides, dilations)
     pixels = sliding.padded(ops.move_axis(ops.convert(x, x.dtype.computed), 1, -1), 0)
     weights = ops.transpose(ops.convert(w, w.dtype.computed), (*range(2, w.rank), 1, 0))
-    return finished(ops.conv(pixels, weights, sliding.strides, sliding.dilations, group), bias, x)
+    return by(pixels, weights, sliding.strides, sliding.dilations, group)
 
 
 @operator("ConvTranspose")

@@ -8,14 +8,16 @@ from typing import Any
 from trivet import ops
 from trivet.frontends.onnx.context import context
 from trivet.frontends.onnx.operators.arithmetic import cast_saturating
-from trivet.frontends.onnx.operators.convolutions import conv
+from trivet.frontends.onnx.operators.convolutions import convolved
 from trivet.frontends.onnx.registry import operator
 from trivet.frontends.onnx.tensors import dtype_of
 from trivet.ir import dims, dtypes
 from trivet.ir.builder import current
 from trivet.ir.dtypes import DType
 from trivet.ir.graph import InvalidNode, Value
+from trivet.ops import quantized
 from trivet.ops.contract import check_shape, replaced
+from trivet.ops.contractions import integer_conv, integer_matmul
 
 
 def widened(x: Value) -> Value:
@@ -38,13 +40,14 @@ def along(parameter: Value, like: Value, axis: int) -> Value:
 
 
 def centred(x: Value, zero: Value | None, axis: int = -1) -> Value:
-    """Integers less their zero point, as i32."""
-    if x.dtype.is_float:
-        raise InvalidNode(f"an operand is {x.dtype}, but must be quantized to integers")
+    """Integers less their zero point, as an integer contraction takes them."""
+    if not quantized.fits_a_byte(x.dtype):
+        raise InvalidNode(f"an operand is {x.dtype}, but must be integers of up to 8 bits")
+    steps = ops.convert(x, dtypes.f32)
     if zero is None:
-        return widened(x)
+        return steps
     _check_zero_point(zero, x.dtype)
-    return widened(x) - along(widened(zero), x, axis)
+    return steps - along(ops.convert(zero, dtypes.f32), x, axis)
 
 
 def scaled(sums: Value, factor: Value, axis: int = -1) -> Value:
@@ -143,11 +146,13 @@ def dequantize(
     def compute(x: Value, scale: Value, zero: Value | None = None) -> Value:
         return ops.convert(x if zero is None else x - zero, dtypes.f32) * scale
 
-    operands = [widened(x), ops.convert(scale, dtypes.f32)]
+    factor, zeros = ops.convert(scale, dtypes.f32), [] if zero is None else [zero]
     if zero is not None:
         _check_zero_point(zero, x.dtype)
-        operands.append(widened(zero))
-    y = by_blocks(compute, *operands, axis=axis, block_size=block_size)
+    y = None if block_size else _kept_visible(x, factor, zero, axis)
+    if y is None:
+        operands = widened(x), factor, *map(widened, zeros)
+        y = by_blocks(compute, *operands, axis=axis, block_size=block_size)
     return ops.convert(y, dtype_of(output_dtype) if output_dtype else _arithmetic_type(scale.dtype))
 
 
@@ -165,7 +170,7 @@ def quantize_dynamically(x: Value) -> list[Value]:
 def matmul_integer(
     a: Value, b: Value, a_zero: Value | None = None, b_zero: Value | None = None
 ) -> Value:
-    return ops.matmul(centred(a, a_zero, -2), centred(b, b_zero, -1))
+    return integer_matmul(centred(a, a_zero, -2), centred(b, b_zero, -1))
 
 
 @operator("ConvInteger")
@@ -174,7 +179,8 @@ def conv_integer(
 ) -> Value:
     if x_zero is not None:
         current().require(x_zero.type.count, "==", 1, "the number of the input's zero points")
-    return conv(centred(x, x_zero), centred(w, w_zero, 0), **sliding)
+    sums = convolved(integer_conv, centred(x, x_zero), centred(w, w_zero, 0), **sliding)
+    return ops.move_axis(sums, -1, 1)
 
 
 @operator("QLinearMatMul")
@@ -217,6 +223,18 @@ def rescaling(left: Value, right: Value, result: Value) -> Value:
     """How many steps of a product's scale one step of each operand's scale makes."""
     left, right, result = (ops.convert(scale, dtypes.f32) for scale in (left, right, result))
     return left * right / ops.reshape(result, ())
+
+
+def _kept_visible(x: Value, scale: Value, zero: Value | None, axis: int) -> Value | None:
+    """The dequantized tensor as one node, if it could be an integer product's operand or bias."""
+    if not quantized.fits_a_byte(x.dtype) and x.dtype is not dtypes.i32:
+        return None
+    given = scale, ops.constant(0, x.dtype) if zero is None else zero
+    if any(p.type.count != 1 and (p.rank != 1 or not p.type.is_static) for p in given):
+        return None
+    scale, zero = (ops.reshape(p, ()) if p.type.count == 1 else p for p in given)
+    axis = ops.check_axis(axis, x.rank) if scale.rank or zero.rank else 0
+    return quantized.dequantize(x, scale, zero, axis)
 
 
 def _saturated(steps: Value, zero: Value | float, dtype: DType) -> Value:

@@ -19,7 +19,7 @@ from trivet.ir.dtypes import Array
 from trivet.ir.indices import Index
 from trivet.kir.nodes import THREADS, Buffer, Expr
 from trivet.kir.summation import CONTRACTION_BLOCK
-from trivet.ops.contractions import Product
+from trivet.ops.contractions import Conv, Product
 from trivet.passes.groups import Group
 from trivet.plan.providers import Lowering, Packing, Query
 from trivet.targets.cpu.kernels import panels
@@ -40,7 +40,7 @@ _NARROW = 2
 
 def objection(query: Query) -> str | None:
     product = _product(query.group)
-    convolves = query.group.anchor is not None and query.group.anchor.op is ops.conv
+    convolves = query.group.anchor is not None and isinstance(query.group.anchor.op, Conv)
     if convolves and product.columns == 1 and product.batch != (1,):
         return "each group has one output, so vectors are better spent across the groups"
     return None
@@ -102,9 +102,8 @@ class _Contraction:
         # Totals that wait for further blocks need a place each. Otherwise one tile's is enough.
         self.waits = not dims.at_most(self.depth, CONTRACTION_BLOCK)
         held = dims.minimum(self.rows, _BAND) * dims.minimum(self.panels, _MOST_PANELS)
-        self.totals = k.local(
-            "totals", tile.dtype, (held if self.waits else tile.rows) * tile.columns
-        )
+        places = (held if self.waits else tile.rows) * tile.columns
+        self.totals = k.local("totals", group.anchor.output.dtype, places)
         if self.packed:
             self.weights = self.kernel.buffers[self.right]
         else:

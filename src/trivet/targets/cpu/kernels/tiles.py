@@ -103,7 +103,7 @@ class Accumulators:
                 cell.value = multiply_add(element, vector, cell.value)
 
     def add_to(self, totals: Buffer, offset: Dim, stride: Dim, block: Dim) -> None:
-        """Adds the chains to rows of totals, which count as +0 before block 0."""
+        """Adds the chains to rows of totals, which count as +0 before block 0 and may be i32."""
         k = self._k
         if block == 0:
             self._store(totals, offset, stride, lambda at: 0)
@@ -119,7 +119,7 @@ class Accumulators:
         for row, sums in enumerate(self._sums):
             for n, cell in enumerate(sums):
                 at = offset + row * stride + n * self._tile.width
-                self._k.store(totals, at, before(at) + cell.value)
+                self._k.store(totals, at, before(at) + cell.value.cast(totals.dtype))
 
 
 @contextmanager
