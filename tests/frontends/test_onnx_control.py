@@ -152,3 +152,15 @@ def test_a_squeeze_whose_rank_would_follow_the_data_fails_only_where_it_would(ta
     check(text, target, [{"x": np.float32(x)} for x in ([1, 0, 2], [0, 0], [1] * 100)])
     with pytest.raises(trivet.InputError, match="Squeeze that names no axes"):
         trivet.load(parse(text), target=target).run({"x": np.float32([0, 5])})
+
+
+def test_a_graph_that_is_passed_to_a_function_may_use_the_callers_names(target):
+    proto = onnx.parser.parse_model("""<ir_version: 10, opset_import: ["": 21, "local": 1]>
+        g (bool c, float[2] a, float[2] b) => (float[2] y) {
+            y = local.Choose<first = t() => (float[2] u) { u = Neg(a) }>(c, b) }
+        <domain: "local", opset_import: ["": 21]> Choose<first>(c, x) => (y) {
+            y = If(c) <then_branch: graph = @first,
+                       else_branch = e() => (float[2] v) { v = Identity(x) }> }""")
+    model, a, b = trivet.load(proto, target=target), normal(2), normal(2, seed=1)
+    for flag, wanted in ((True, -a), (False, b)):
+        np.testing.assert_array_equal(model.run({"c": np.array(flag), "a": a, "b": b})["y"], wanted)

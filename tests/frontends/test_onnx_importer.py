@@ -42,7 +42,7 @@ def test_every_unsupported_operator_is_listed():
         ("s = Constant<value_ints=[4,-1]>() y = Reshape(x, s)", "element count"),
         ("i = Constant<value_ints=[0,2]>() w = Shape(x) y = Gather(w, i)", "index 2"),
         ("s = Constant<value_ints=[0,4000000000,4000000000]>() y = ConstantOfShape(s)", "no array"),
-        ("a = MatMul(x, x) y = Det(x)", "(?s)MatMul#0.*also uses.*Det"),
+        ("a = MatMul(x, x) y = Novel(x)", "(?s)MatMul#0.*also uses.*Novel"),
     ],
 )
 def test_an_invalid_graph_is_refused(body, message):

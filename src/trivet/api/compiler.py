@@ -51,7 +51,7 @@ class Deferred:
 def compile_usual(frontend: Frontend, settings: Settings) -> Variant | Deferred:
     isa = _isa(settings)
     try:
-        module = frontend(Sizes())
+        module = _import_usual(frontend)
     except NeedsCall as need:
         assert need.signature is not None
         plan = Plan(settings.target, isa.name if isa else None, {}, (), (), "0", deferred=str(need))
@@ -72,7 +72,7 @@ def compile_for(
 def import_for(frontend: Frontend, shapes: Shapes, arrays: Arrays) -> Module:
     given = ", ".join(f"{name!r} is {shape}" for name, shape in shapes.items())
     try:
-        module = frontend(Sizes(shapes, arrays))
+        module = _import(frontend, Sizes(shapes, arrays))
     except Misfit as error:  # nothing was wrong before there was a call
         raise InputError(
             f"the model cannot take these inputs, of which {given}.{error.details}\n"
@@ -82,6 +82,24 @@ def import_for(frontend: Frontend, shapes: Shapes, arrays: Arrays) -> Module:
         raise InputError(f"{need}.\nFix: pass that input as an array, not as a shape.") from None
     if not reference.admits(module, shapes):
         raise InputError(f"no code can be made for inputs of which {given}.\nFix: change them.")
+    return module
+
+
+def _import_usual(frontend: Frontend) -> Module:
+    sizes = Sizes()
+    try:
+        return _import(frontend, sizes)
+    except Misfit:
+        if not sizes.hoped:
+            raise
+    # No one call suits both a branch and what follows it.
+    return _import(frontend, Sizes(hopeful=False))
+
+
+def _import(frontend: Frontend, sizes: Sizes) -> Module:
+    module = frontend(sizes)
+    while (wiser := sizes.in_hindsight()) is not None:
+        module = frontend(sizes := wiser)
     return module
 
 
@@ -127,7 +145,7 @@ def _compile(module: Module, settings: Settings, shared: Sequence[Array]) -> Var
 def show_stage(frontend: Frontend, stage: str, isa: Isa) -> str:
     """The model's text at one of `STAGES`. The instruction set need not be this machine's."""
     try:
-        module = frontend(Sizes())
+        module = _import_usual(frontend)
     except NeedsCall as need:
         raise InputError(
             f"this model has no graph until it is called: {need}.\nFix: ask for its plan instead."

@@ -178,6 +178,7 @@ class Builder:
         elif self.sizes.known_before_run(left, right) and self._expects(guard):
             self.sizes.record(replace(guard, invalid=0))  # this graph may not run at all
         else:
+            self._rule_out(invalid)
             facts = {"left": left, "relation": relation, "right": right, "subject": subject}
             self.add(require, (), facts)
 
@@ -263,7 +264,18 @@ class Builder:
     def _expects(self, guard: Guard) -> bool:
         assert self.sizes is not None
         margin = self.sizes.actual(guard.right - guard.left)
-        return margin is None or margin == 0 or (guard.relation == "<=" and margin > 0)
+        if margin is None:
+            self.sizes.hoped = self.sizes.hopeful
+            return self.sizes.hopeful
+        return margin == 0 or (guard.relation == "<=" and margin > 0)
+
+    def _rule_out(self, invalid: Dim) -> None:
+        """Sends elsewhere the calls that could fail a check in the run, and yet be valid."""
+        assert self.sizes is not None
+        invalid = self.resolve(invalid)
+        open_ = not isinstance(invalid, int) and self.sizes.known_before_run(invalid)
+        if open_ and self.sizes.actual(invalid) != 0:
+            self.sizes.record(Guard(1, "<=", invalid, invalid=0))
 
     # Values
 

@@ -48,12 +48,12 @@ def pinned(size: Dim, subject: str) -> int:
     return current().pin(_foreseen(size, subject), subject)
 
 
-def is_foreseeable(size: Dim) -> bool:
-    """Whether a size follows from shapes and from inputs that are surely small."""
+def is_foreseeable(subject: Dim | Value) -> bool:
+    """Whether a size or a value follows from shapes and from inputs that are surely small."""
     builder = current()
     assert builder.sizes is not None
     sizes = builder.sizes
-    pending: list[Value | Dim] = [size]
+    pending: list[Value | Dim] = [subject]
     seen: set[Value | Dim] = set()
     while pending:
         if (at := pending.pop()) in seen:

@@ -21,13 +21,21 @@ MOST_PINNED = 64
 """An input with more elements than this is data, and is never compiled in."""
 
 
+Axis = tuple[str, int]
+
+
 class Sizes:
     def __init__(
         self,
         actual: Mapping[str, tuple[int, ...]] | None = None,
         arrays: Mapping[str, Array] | None = None,
+        hopeful: bool = True,
+        fixed: Mapping[Axis, int] | None = None,
     ) -> None:
         self.shapes, self._arrays = actual, arrays or {}
+        self.hopeful, self.hoped = hopeful, False
+        """Whether the usual call may be, and was, taken to suit code that might not run."""
+        self._fixed, self._axes = fixed or {}, dict[Symbol, Axis]()
         self.definitions: dict[Symbol, Value | Dim] = {}
         """The value or the formula that a symbol found at run time is, where it is only that."""
         self.covers: dict[Dim, set[Dim]] = {}
@@ -51,11 +59,21 @@ class Sizes:
         """A symbol for an input's axis. Usual code takes it to be at least 1."""
         if self.shapes is not None and self.shapes[input_name][axis] == 0:
             return 0
+        if (input_name, axis) in self._fixed:
+            return self._fixed[input_name, axis]
         symbol = Symbol(f"s{len(self._free)}", 1, LARGEST)
-        self._free[symbol] = len(self._free)
+        self._free[symbol], self._axes[symbol] = len(self._free), (input_name, axis)
         if self.shapes is not None:
             self._actual[symbol] = self.shapes[input_name][axis]
         return symbol
+
+    def in_hindsight(self) -> Sizes | None:
+        """Sizes to build again with, if an axis turned out to be one that a branch cannot take."""
+        checks = (node for node in self._nodes if "relation" in node.attributes)
+        solved = {self._axes[s]: n for s, n in self._solved.items() if isinstance(n, int)}
+        if not solved or not any(map(_never_holds, checks)):
+            return None
+        return Sizes(self.shapes, self._arrays, self.hopeful, {**self._fixed, **solved})
 
     def found_at_run_time(self, low: int | None = 0, high: Dim | None = LARGEST) -> Symbol:
         symbol = Symbol(f"n{len(self.found)}", low, high)
@@ -117,3 +135,10 @@ class Sizes:
                 tracked.literal = constants.map_literal(tracked, self.resolve).literal
         for node in self._nodes:
             node.attributes = map_dims(node.attributes, self.resolve)
+
+
+def _never_holds(check: Node) -> bool:
+    left, right = check["left"], check["right"]
+    if not (isinstance(left, int) and isinstance(right, int)):
+        return False
+    return left != right if check["relation"] == "==" else left > right

@@ -33,6 +33,13 @@ class Problems:
     def circumstantial(self) -> bool:
         return self.only_misfits and not self._gaps
 
+    @property
+    def misfit(self) -> str | None:
+        """Why the graph cannot take its types and sizes, if nothing else is wrong with it."""
+        if not self.circumstantial or self.needs_call:
+            return None
+        return next((f"{where[0]}: {what}" for what, where in self._faults.items()), None)
+
     def fault(self, where: str, what: str) -> None:
         self._faults.setdefault(what, []).append(where)
         self.only_misfits = False

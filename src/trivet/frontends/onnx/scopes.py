@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import ChainMap
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, MutableMapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -48,6 +48,8 @@ class Scope:
     """The inputs of the enclosing function that its caller left out."""
     arguments: Mapping[str, AttributeProto] = field(default_factory=dict)
     """The attributes of the enclosing function."""
+    callers: tuple[MutableMapping[str, Item | None], ...] = ()
+    """The names where that function is called, which the graphs among its attributes may use."""
     prefix: str = ""
     alias: str | None = None
     """The name that all its nodes go by, if they are the standard's and not the user's."""
@@ -168,9 +170,10 @@ class Scope:
             case AttributeProto.STRINGS:
                 return [text.decode(errors="replace") for text in attribute.strings]
             case AttributeProto.GRAPH:
-                return Subgraph(
-                    attribute.g, replace(self, prefix=f"{self.prefix}{attribute.name}/")
-                )
+                passed = any(attribute is given for given in self.arguments.values())
+                items = ChainMap(*self.items.maps, *self.callers) if passed else self.items
+                prefix = f"{self.prefix}{attribute.name}/"
+                return Subgraph(attribute.g, replace(self, items=items, prefix=prefix))
             case AttributeProto.UNDEFINED:
                 raise ModelError(f"its attribute {attribute.name!r} has no type")
         return onnx.helper.get_attribute_value(attribute)
@@ -191,6 +194,7 @@ class Scope:
             opsets={**self.opsets, **opsets_of(function)},
             problems=Problems(),
             items=ChainMap({**given}),
+            callers=(*self.items.maps, *self.callers),
             blanks=frozenset(function.input) - given.keys(),
             arguments={default.name: default for default in function.attribute_proto}
             | {**attributes},

@@ -9,7 +9,6 @@ from typing import Any
 from onnx import TensorProto
 
 from trivet import ops
-from trivet.errors import UnsupportedError
 from trivet.frontends.onnx.operands import extents
 from trivet.frontends.onnx.operators.control import repeat, tensor
 from trivet.frontends.onnx.registry import Takes, operator
@@ -183,7 +182,7 @@ def _items(sequence: TensorList) -> tuple[Value, ...]:
 
 def _rank(sequence: TensorList) -> int:
     if sequence.rank is None:
-        raise UnsupportedError("a tensor from a sequence that starts empty")
+        raise InvalidNode("it takes a tensor from a sequence that is empty")
     return sequence.rank
 
 

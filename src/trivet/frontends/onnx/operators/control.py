@@ -3,19 +3,31 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 
 from trivet import ops
 from trivet.errors import UnsupportedError
 from trivet.frontends.onnx.context import context
+from trivet.frontends.onnx.declarations import hinted
 from trivet.frontends.onnx.problems import Reported
 from trivet.frontends.onnx.registry import Takes, operator
 from trivet.frontends.onnx.scopes import Subgraph
-from trivet.frontends.onnx.values import Item, Mismatch, Strings, carried, carrier, describe, either
+from trivet.frontends.onnx.values import (
+    Item,
+    Mismatch,
+    Strings,
+    TensorList,
+    carried,
+    carrier,
+    describe,
+    either,
+)
 from trivet.ir import dims, dtypes
 from trivet.ir.builder import current
 from trivet.ir.dims import Dim
 from trivet.ir.graph import InvalidNode, Value
-from trivet.ir.known import known
+from trivet.ir.known import is_foreseeable, known
+from trivet.runtime.executable import TensorSpec
 
 Body = Callable[[Value, Sequence[Item]], tuple[Value, Sequence[Item], Sequence[Item]]]
 """From the turn and the state: whether to go on, the next state, and the tensors to collect."""
@@ -29,27 +41,48 @@ def tensor(item: Item) -> Value:
 
 @operator("If", takes=Takes.ITEMS)
 def branch(flag: Item, *, then_branch: Subgraph, else_branch: Subgraph) -> Sequence[Item]:
-    """One graph holds both branches if it can. Otherwise the model is specialized on the flag."""
+    """One graph holds both branches if it can. Otherwise the model is specialized on the flag.
+
+    Where data decide, and one branch cannot take its sizes, a run that takes that branch fails.
+    """
     flag = ops.reshape(tensor(flag), ())
     if flag.dtype is not dtypes.boolean:
         raise InvalidNode(f"its condition is {flag.dtype}, but must be bool")
     if len(then_branch.proto.output) != len(else_branch.proto.output):
         raise InvalidNode("its two branches have different numbers of outputs")
-    if flag.array is None:
-        try:
-            return _both(flag, then_branch, else_branch)
-        except (Mismatch, Reported) as obstacle:
-            if isinstance(obstacle, Reported) and not obstacle.problems.circumstantial:
-                raise
-            try:
-                known(flag, "a condition")
-            except UnsupportedError:
-                raise obstacle from None
-    return then_branch() if known(flag, "a condition") else else_branch()
-
-
-def _both(flag: Value, then: Subgraph, otherwise: Subgraph) -> list[Item]:
+    if flag.array is not None:
+        return then_branch() if flag.array else else_branch()
     first: list[Item] = []
+    try:
+        return _both(flag, then_branch, else_branch, first)
+    except (Mismatch, Reported) as obstacle:
+        if isinstance(obstacle, Reported) and not obstacle.problems.circumstantial:
+            raise
+        misfit = obstacle.problems.misfit if isinstance(obstacle, Reported) else None
+        taken = _settled(flag) if misfit is None or is_foreseeable(flag) else None
+        if taken is None:
+            if misfit is None:
+                raise
+            taken = bool(first)
+            _insist(flag, taken, misfit)
+    return then_branch() if taken else else_branch()
+
+
+def _settled(flag: Value) -> bool | None:
+    try:
+        return bool(known(flag, "a condition"))
+    except UnsupportedError:
+        return None
+
+
+def _insist(flag: Value, wanted: bool, misfit: str) -> None:
+    """Fails the runs that would enter a graph which cannot take its sizes, and only those."""
+    subject = f"a graph cannot run ({misfit}), and its condition"
+    current().require(ops.bind(ops.convert(flag, dtypes.i64)), "==", int(wanted), subject)
+
+
+def _both(flag: Value, then: Subgraph, otherwise: Subgraph, first: list[Item]) -> list[Item]:
+    """Leaves the results of `then` in `first`, if it gets that far."""
     kinds: list[Item] = []
 
     def build_then() -> list[Value]:
@@ -79,11 +112,27 @@ def loop(
     def turn(number: Value, items: Sequence[Item]) -> tuple[Value, Sequence[Item], Sequence[Item]]:
         # The body runs only while its condition holds, so it can be told as much.
         again, *results = body(number, true, *items)
-        again = true if flag is None and limit is not None else ops.reshape(tensor(again), ())
-        return again, results[: len(state)], results[len(state) :]
+        # Exporters write `break` in a counted loop this way, though the standard would ignore it.
+        return ops.reshape(tensor(again), ()), results[: len(state)], results[len(state) :]
 
     first = true if flag is None else ops.reshape(tensor(flag), ())
-    return repeat(None if limit is None else ops.reshape(tensor(limit), ()), first, turn, state)
+    count = None if limit is None else ops.reshape(tensor(limit), ())
+    try:
+        return repeat(count, first, turn, state)
+    except Reported as obstacle:
+        sizes, misfit = current().sizes, obstacle.problems.misfit
+        stacks = [hinted(declared) for declared in body.proto.output[len(state) + 1 :]]
+        typed = all(spec.is_numeric and spec.shape is not None for spec in stacks)
+        if misfit is None or not typed or sizes is None or sizes.shapes is None:
+            raise
+    # The body cannot take this call's sizes, which is no fault if it never runs.
+    _insist(_within(first, ops.constant(0, dtypes.i64), count), False, misfit)
+    return [*state, *map(_no_turns, stacks)]
+
+
+def _no_turns(spec: TensorSpec) -> Value:
+    shape = [size if isinstance(size, int) else 0 for size in spec.shape or ()]
+    return ops.full((0, *shape), 0, dtypes.from_numpy(spec.dtype))
 
 
 @operator("Scan", since=9, takes=Takes.ITEMS)
@@ -160,20 +209,33 @@ def repeat(limit: Value | None, flag: Value, body: Body, state: Sequence[Item] =
             again, after, collected = body(number, list(map(carried, kinds, values)))
         if len(after) != len(state):
             raise InvalidNode(f"its body gives {len(after)} states, but takes {len(state)}")
-        for position, item in enumerate(after):
-            kinds[position] = either(kinds[position], item)
-            if carrier(item).rank != values[position].rank:
-                raise UnsupportedError("a state whose rank changes")
+        if any(carrier(y).rank != x.rank for x, y in zip(values, after, strict=False)):
+            raise UnsupportedError("a state whose rank changes")
+        before, kinds[:] = list(map(_is_blank, kinds)), map(either, kinds, after)
+        if before != list(map(_is_blank, kinds)):
+            raise _Filled
         counted = all(x.array is not None and x.array.all() for x in (flag, again))
         collectors[:] = [_Collector(x, limit if counted else None) for x in collected]
         more = [value for collector in collectors for value in collector.step(number)]
         return [_within(again, number + 1, limit), number + 1, *map(carrier, after), *more]
 
     zero = ops.constant(0, dtypes.i64)
-    turns, *finals = ops.while_loop(_within(flag, zero, limit), step, zero, *map(carrier, state))
+    enters, first = _within(flag, zero, limit), list(map(carrier, state))
+    while True:
+        with suppress(_Filled):
+            turns, *finals = ops.while_loop(enters, step, zero, *first)
+            break
     rest = iter(finals[len(state) :])
     stacks = [collector.finish(turns, rest.__next__) for collector in collectors]
     return [*map(carried, kinds, finals), *stacks]
+
+
+class _Filled(Exception):
+    """The body was built for an empty sequence, but later turns get one that holds tensors."""
+
+
+def _is_blank(item: Item) -> bool:
+    return isinstance(item, TensorList) and item.rank is None
 
 
 class _Collector:
