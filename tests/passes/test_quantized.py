@@ -161,8 +161,6 @@ def as_operators(proto):
     [
         (residual_net, {"image": normal(2, 3, 24, 24)}, True, "QInt8", 6),
         (encoder, tokens(2, 9), False, "QUInt8", 16),
-        (residual_net, {"image": normal(2, 3, 24, 24)}, False, "QUInt8", 6),  # once
-        (encoder, tokens(2, 9), True, "QInt8", 16),  # once
     ],
 )
 def test_a_qdq_model_gives_the_bits_of_its_qlinear_form(

@@ -81,7 +81,8 @@ class _Quantized:
             return None
         places = np.array([dims.substitute(channel, {column: n}) for n in range(count)], np.int64)
         # A column of padding has a sum of 0, whichever scale it gets.
-        return ops.take(scale, ops.constant(places.clip(0, scale.shape[0] - 1)), 0)
+        last = int(dims.bounds(scale.shape[0])[1]) - 1
+        return ops.take(scale, ops.constant(places.clip(0, last)), 0)
 
 
 def _pads_with_zeros(node: Node) -> bool:
