@@ -203,10 +203,15 @@ class Pad(View):
 
 
 class Concat(View):
+    WIDEST = 64
+    """More parts are joined in stages, as LLVM's time grows faster than a kernel's operands."""
+
     def __call__(self, parts: Sequence[Value], axis: int) -> Value:
         axis = check_axis(axis, parts[0].rank)
         self.infer(*(part.type for part in parts), axis=axis)
         parts = [part for part in parts if part.shape[axis] != 0] or parts[:1]
+        while len(parts) > (most := self.WIDEST):
+            parts = [self(parts[i : i + most], axis) for i in range(0, len(parts), most)]
         return parts[0] if len(parts) == 1 else emit(self, *parts, axis=axis)
 
     def infer(self, *parts: TensorType, axis: int) -> TensorType:

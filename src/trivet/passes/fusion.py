@@ -95,7 +95,7 @@ def _assign(graph: Graph) -> dict[Node, list[Node]]:
 def _joins(node: Node, uses: Sequence[_Use], anchored: set[Node]) -> bool:
     """Whether a node can be computed inside the groups that read it."""
     if node.op.role is Role.VIEW:
-        return len(uses) <= _MOST_COPIES
+        return len(uses) <= _MOST_COPIES and len(node.inputs) < ops.concat.WIDEST
     if len(uses) != 1:
         return False
     path = [reader for reader, _ in uses[0].path]
