@@ -97,8 +97,7 @@ def _cast(w: Writer, source: Type, target: Type, a: str) -> str:
     if new is dtypes.boolean:
         return w.value(f"{'fcmp une' if old.is_float else 'icmp ne'} {name} {a}, zeroinitializer")
     if old.is_float and new.is_integer:
-        intrinsic = f"fpto{'s' if new.is_signed else 'u'}i.sat.{suffix(target)}.{suffix(source)}"
-        return w.call(type_name(target), intrinsic, (name, a))
+        return _truncate(w, source, target, a)
     if old.is_float:
         instruction = "fpext" if new.bits > old.bits else "fptrunc"
     elif new.is_float:
@@ -108,3 +107,14 @@ def _cast(w: Writer, source: Type, target: Type, a: str) -> str:
     else:
         instruction = "trunc" if new.bits < old.bits else "bitcast"
     return w.value(f"{instruction} {name} {a} to {type_name(target)}")
+
+
+def _truncate(w: Writer, source: Type, target: Type, a: str) -> str:
+    """Saturates by selects, since x86 would run `fptosi.sat` one lane at a time."""
+    new, name = target.dtype, type_name(source)
+    whole = w.value(f"fpto{'s' if new.is_signed else 'u'}i {name} {a} to {type_name(target)}")
+    edges = ("ole", new.lowest, new.lowest), ("oge", new.highest + 1, new.highest), ("uno", 0, 0)
+    for relation, edge, instead in edges:
+        past = w.value(f"fcmp {relation} {name} {a}, {literal(source, float(edge))}")
+        whole = _select(w, target, past, literal(target, instead), whole)
+    return whole
