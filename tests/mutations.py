@@ -6,6 +6,7 @@ from onnx import AttributeProto, helper, numpy_helper
 
 INTEGERS = [0, 1, -1, 2, -2, 3, 5, -7, 64, 1000, 2**31 - 1, -(2**31), 2**40, 2**63 - 1, -(2**63)]
 FLOATS = [0.0, -0.0, -1.0, 0.5, 3.0, 1e-40, 1e30, np.inf, -np.inf, np.nan]
+WORDS = [b"", b"none", b"linear", b"SAME_UPPER", b"LEAF", b"\xff"]
 OPERATORS = sorted({schema.name for schema in onnx.defs.get_all_schemas() if not schema.domain})
 
 
@@ -36,20 +37,28 @@ def redeclare(model, name, array, free):
     declared.type.CopyFrom(helper.make_tensor_type_proto(code, shape))
 
 
+def attribute_kinds(node):
+    """Those that the node has, and those that the standard lets it have."""
+    kinds = {attribute.name: attribute.type for attribute in node.attribute}
+    if onnx.defs.has(node.op_type, node.domain):
+        rules = onnx.defs.get_schema(node.op_type, domain=node.domain).attributes
+        kinds |= {name: int(rule.type) for name, rule in rules.items()}
+    return sorted(kinds.items())
+
+
 def change_attribute(random, model, feeds):
     node = some_node(random, model)
-    rules = onnx.defs.get_schema(node.op_type, domain=node.domain).attributes
-    name = pick(random, sorted(rules))
-    kind = int(rules[name].type)
+    name, kind = pick(random, attribute_kinds(node))
     old = next((a for a in node.attribute if a.name == name), None)
-    length = max(len(old.ints) + len(old.floats), 1) if old else 2
+    length = max(len(old.ints) + len(old.floats) + len(old.strings), 1) if old else 2
     length += pick(random, [0, 0, 0, 1, -1])
     values = {
         AttributeProto.INT: pick(random, INTEGERS),
         AttributeProto.FLOAT: pick(random, FLOATS),
-        AttributeProto.STRING: pick(random, [b"", b"none", b"linear", b"SAME_UPPER", b"\xff"]),
+        AttributeProto.STRING: pick(random, WORDS),
         AttributeProto.INTS: [pick(random, INTEGERS) for _ in range(length)],
         AttributeProto.FLOATS: [pick(random, FLOATS) for _ in range(length)],
+        AttributeProto.STRINGS: [pick(random, WORDS) for _ in range(length)],
     }
     if old is not None and old.ints and random.random() < 0.6:
         old.ints[random.integers(len(old.ints))] = pick(random, INTEGERS)
@@ -126,7 +135,7 @@ def mutate(random, original, feeds):
         try:
             with np.errstate(all="ignore"):
                 pick(random, MUTATIONS)(random, model, feeds)
-        except (ValueError, KeyError, TypeError, OverflowError, onnx.defs.SchemaError):
+        except (ValueError, KeyError, TypeError, OverflowError, NotImplementedError):
             continue  # this model has nothing of the kind to change
         if not (left := left - 1):
             break

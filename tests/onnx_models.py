@@ -34,13 +34,22 @@ def onnxruntime_outputs(proto, feeds):
 
 
 def assert_matches_onnxruntime(model, proto, feeds, tolerance=2e-5):
-    for got, wanted in zip(
-        model.run(feeds).values(), onnxruntime_outputs(proto, feeds), strict=True
-    ):
-        if wanted.dtype.kind == "f":
+    assert_alike(model.run(feeds).values(), onnxruntime_outputs(proto, feeds), tolerance)
+
+
+def assert_alike(outputs, expected, tolerance):
+    for got, wanted in zip(outputs, expected, strict=True):
+        if isinstance(wanted, list):
+            np.testing.assert_equal(got, wanted)
+        elif wanted.dtype.kind == "f":
             np.testing.assert_allclose(got, wanted, tolerance, tolerance, strict=True)
         else:
             np.testing.assert_array_equal(got, wanted, strict=True)
+
+
+def initializer(operand, name):
+    array = np.asarray(operand, np.float32 if isinstance(operand, float) else None)
+    return numpy_helper.from_array(array, name)
 
 
 class Exporter:
@@ -79,8 +88,7 @@ class Exporter:
     def _named(self, operand):
         if isinstance(operand, str):
             return operand
-        array = np.asarray(operand, np.float32 if isinstance(operand, float) else None)
-        self._weights.append(numpy_helper.from_array(array, f"w{next(self._numbers)}"))
+        self._weights.append(initializer(operand, f"w{next(self._numbers)}"))
         return self._weights[-1].name
 
 

@@ -9,6 +9,7 @@ from functools import cache
 
 import numpy as np
 import pytest
+from foreign_cases import foreign_cases
 from mutations import mutate, pick
 from node_cases import feeds_of, node_cases
 
@@ -25,25 +26,34 @@ def families():
     found = defaultdict(list)
     for case in node_cases().values():
         if len(case.model.graph.node) < 20:
-            found[case.model.graph.node[-1].op_type].append(case)
+            feeds = feeds_of(case, case.data_sets[0][0])
+            found[case.model.graph.node[-1].op_type].append((case.name, case.model, feeds))
+    for model, feeds in foreign_cases():
+        kind = model.graph.node[0].op_type
+        found[kind].append((kind, model, feeds))
     return list(found.values())
 
 
 def trial(*seed):
     random = np.random.default_rng(seed)
-    case = pick(random, pick(random, families()))
-    data, feeds = mutate(random, case.model, feeds_of(case, case.data_sets[0][0]))
+    name, original, feeds = pick(random, pick(random, families()))
+    data, feeds = mutate(random, original, feeds)
     try:
         model = trivet.load(data, threads=2, memory_limit=1 << 28)
         outputs = model.run(feeds, timeout=2)
     except trivet.Error as error:
-        assert "Fix: " in str(error), f"from {case.name} with seed {seed}"
+        assert "Fix: " in str(error), f"from {name} with seed {seed}"
         return False
     except BaseException as error:
-        error.add_note(f"from {case.name} with seed {seed}")
+        error.add_note(f"from {name} with seed {seed}")
         raise
     assert list(outputs) == [spec.name for spec in model.outputs]
     return True
+
+
+def test_the_foreign_cases_run_undamaged():
+    for model, feeds in foreign_cases():
+        assert trivet.load(model, target="reference").run(feeds)
 
 
 @pytest.mark.parametrize("batch", range(24 * ROUNDS))

@@ -1,9 +1,10 @@
 """Casts, packed weights, arithmetic and activations, at the edges that the standard names."""
 
+import lone_nodes
 import numpy as np
 import pytest
 from onnx import TensorProto, helper, numpy_helper
-from onnx_models import assert_matches_onnxruntime, parse
+from onnx_models import parse
 from support import data
 from support.oracles import assert_same_bits
 
@@ -15,23 +16,8 @@ NAN, INF = np.nan, np.inf
 PACKED = [dtype for dtype in data.in_order(dtypes.COMPACT) if dtype.bits < 8]
 
 
-def model_of(name, *arrays, opset=25, weights=(), **attributes):
-    codes = [helper.np_dtype_to_tensor_dtype(x.dtype) for x in arrays]
-    inputs = [
-        helper.make_tensor_value_info(f"x{n}", code, [f"n{n}"]) for n, code in enumerate(codes)
-    ]
-    node = helper.make_node(name, [x.name for x in (*inputs, *weights)], ["y"], **attributes)
-    outputs = [helper.make_empty_tensor_value_info("y")]
-    graph = helper.make_graph([node], "g", inputs, outputs, weights)
-    return helper.make_model(graph, ir_version=10, opset_imports=[helper.make_opsetid("", opset)])
-
-
-def feeds_of(*arrays):
-    return {f"x{n}": x for n, x in enumerate(arrays)}
-
-
-def run(name, *arrays, **attributes):
-    return trivet.load(model_of(name, *arrays, **attributes), threads=1).run(feeds_of(*arrays))["y"]
+def run(name, *operands, opset=25, **attributes):
+    return lone_nodes.run(name, *operands, opset=opset, **attributes)[0]
 
 
 def assert_gives(found, expected):
@@ -76,11 +62,11 @@ def test_packed_weights_are_unpacked_and_their_length_is_checked(dtype, form, tm
         tensor.external_data.add(key="location", value="w")
 
     def loaded():
-        proto = model_of("Cast", weights=[tensor], to=TensorProto.DOUBLE)
+        proto = lone_nodes.model_of("Cast", tensor, opset=25, to=TensorProto.DOUBLE)
         (tmp_path / "model.onnx").write_bytes(proto.SerializeToString())
         return trivet.load(tmp_path / "model.onnx", threads=1)
 
-    assert_same_bits(loaded().run({})["y"], array.astype(np.float64))
+    assert_same_bits(loaded().run({})["y0"], array.astype(np.float64))
     tensor.dims[0] += 1
     with pytest.raises(trivet.ModelError, match="'w'"):
         loaded()
@@ -99,8 +85,7 @@ def test_packed_weights_are_unpacked_and_their_length_is_checked(dtype, form, tm
 )
 def test_functions_agree_with_onnxruntime(name, attributes):
     x = np.linspace(-12, 12, 97, dtype=np.float32)
-    proto = model_of(name, x, opset=18, **attributes)
-    assert_matches_onnxruntime(trivet.load(proto, threads=1), proto, feeds_of(x))
+    lone_nodes.assert_as_onnxruntime(name, x, opset=18, **attributes)
 
 
 @pytest.mark.parametrize(

@@ -5,8 +5,8 @@ import sys
 
 import numpy as np
 import pytest
+from lone_nodes import model_of, run
 from PIL import Image
-from single_nodes import model_of, run
 
 import trivet
 

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from lone_nodes import Fed, lone
 from onnx_models import Exporter, assert_matches_onnxruntime, normal, parse
 
 import trivet
@@ -18,14 +19,13 @@ ROUNDINGS = ["round_prefer_floor", "round_prefer_ceil", "floor", "ceil"]
 ROIS = np.float32([[0.3, 1, 5.2, 6], [-3, -2.5, 4, 9.5], [2, 2, 2.4, 2.1], [4, 4, 14, 13]])
 
 
-def build(kind, x, *operands, opset=22, outputs=1, fed=(), **attributes):
+def build(kind, x, *operands, opset=22, fed=(), **attributes):
     """One node. `x` and the operands numbered in `fed` are inputs, and the others are weights."""
-    g, feeds = Exporter(), {"x": x} | {f"x{i}": np.asarray(operands[i - 1]) for i in fed}
-    for name, array in feeds.items():
-        g.input(name, array.dtype, [None] * array.ndim if array.ndim > 1 else array.shape)
-    given = [f"x{i}" if i in fed else operand for i, operand in enumerate(operands, 1)]
-    results = g.node(kind, "x", *given, outputs=outputs, **attributes)
-    return g.model(opset, **{f"y{i}": y for i, y in enumerate(results)}), feeds
+    given = [
+        Fed(np.asarray(y), range(np.ndim(y)) if np.ndim(y) > 1 else ()) if i in (0, *fed) else y
+        for i, y in enumerate([x, *operands])
+    ]
+    return lone(kind, *given, opset=opset, **attributes)
 
 
 def check(*arguments, target="reference", **attributes):
@@ -48,7 +48,7 @@ def test_new_pads_compile_nothing(mode):
     for top, left, bottom, right in [(1, 2, 3, 0), (0, 11, 9, 13), (-1, 2, 2, -2), (0, 0, 0, 0)]:
         cut = x[max(-top, 0) :, : 5 + min(right, 0)]
         wanted = np.pad(cut, np.maximum([(top, bottom), (left, right)], 0), mode)
-        got = model.run({"x": x, "x1": np.int64([top, left, bottom, right])})["y0"]
+        got = model.run({"x0": x, "x1": np.int64([top, left, bottom, right])})["y0"]
         np.testing.assert_array_equal(got, wanted, strict=True)
     assert model.compilations == 1
 
@@ -132,20 +132,20 @@ def test_a_scaled_size_is_rounded_in_f32(scale):
     model = trivet.load(proto, target="reference")
     for n in (10, 41, 82, 90, 300, 1230):
         wanted = int(np.float32(scale) * np.float32(n))
-        assert model.run({"x": normal(1, n)})["y0"].shape == (1, wanted)
+        assert model.run({"x0": normal(1, n)})["y0"].shape == (1, wanted)
 
 
 def test_new_scales_and_sizes_compile_nothing():
     model, proto = check(
         "Resize", IMAGE, "", np.float32([1, 1, 2, 2]), fed=[2], mode="linear", target="cpu"
     )
-    assert_matches_onnxruntime(model, proto, {"x": IMAGE, "x2": np.float32([1, 1, 0.5, 1.7])})
+    assert_matches_onnxruntime(model, proto, {"x0": IMAGE, "x2": np.float32([1, 1, 0.5, 1.7])})
     with pytest.raises(trivet.InputError):
-        model.run({"x": IMAGE, "x2": np.float32([1, 1, np.nan, 1])})
+        model.run({"x0": IMAGE, "x2": np.float32([1, 1, np.nan, 1])})
     assert model.compilations == 1
     smooth = {"mode": "linear", "antialias": 1, "axes": [2, 3], "target": "cpu"}
     model, proto = check("Resize", IMAGE, "", "", [3, 9], fed=[3], **smooth)
-    assert_matches_onnxruntime(model, proto, {"x": IMAGE, "x3": np.int64([8, 2])})
+    assert_matches_onnxruntime(model, proto, {"x0": IMAGE, "x3": np.int64([8, 2])})
     assert model.compilations == 1
 
 
@@ -176,6 +176,15 @@ def test_a_max_pool_finds_the_first_of_equal_maxima(x, order):
     check("MaxPool", x.round(), **window, ceil_mode=1, storage_order=order, outputs=2, target="cpu")
 
 
+@pytest.mark.parametrize("kind", ["MaxPool", "AveragePool", "LpPool"])
+def test_an_image_less_than_a_stride_too_small_has_one_window(kind):
+    model, proto = check(kind, IMAGE, kernel_shape=[3, 3], strides=[2, 2], target="cpu")
+    for shape in [(2, 4, 2, 6), (1, 4, 2, 2), (1, 4, 5, 3)]:
+        assert_matches_onnxruntime(model, proto, {"x0": normal(*shape)})
+    with pytest.raises(trivet.InputError, match="at least 2"):
+        model.run({"x0": normal(1, 4, 1, 3)})
+
+
 def test_unpooling_puts_maxima_back():
     x, indices = np.float32([[[5, 7]]]), np.int64([[[1, 2]]])
     window = {"kernel_shape": [2], "strides": [2], "fed": [1]}
@@ -191,6 +200,18 @@ def test_a_norm_pool(p):
 
 def test_local_response_normalization():
     check("LRN", IMAGE, size=3, alpha=0.5, beta=0.6, bias=2.0, target="cpu")
+
+
+def test_a_window_longer_than_the_channels_sums_them_all():
+    size = 2**40 + 1
+    wanted = IMAGE / (1 + (IMAGE**2).sum(1, keepdims=True))
+    np.testing.assert_allclose(run("LRN", IMAGE, size=size, alpha=2.0**40, beta=1.0), wanted, 1e-5)
+    assert run("LRN", IMAGE[:, :0], size=3).shape == (2, 0, 7, 6)
+
+
+def test_a_huge_window_over_padding_is_refused():
+    with pytest.raises(trivet.UnsupportedError, match="a window of more than"):
+        run("MaxPool", IMAGE, kernel_shape=[2, 2**31], auto_pad="SAME_UPPER")
 
 
 def test_blocks_move_between_pixels_and_channels():

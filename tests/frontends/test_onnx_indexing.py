@@ -2,25 +2,10 @@
 
 import numpy as np
 import pytest
-from onnx_models import Exporter, assert_matches_onnxruntime, normal, parse
+from lone_nodes import assert_as_onnxruntime, run
+from onnx_models import normal, parse
 
 import trivet
-
-
-def single(kind, *operands, opset=21, outputs=1, **attributes):
-    """A model of one node, and its feeds. Arrays are inputs with free axes, and others weights."""
-    g = Exporter()
-    feeds = {f"x{i}": x for i, x in enumerate(operands) if isinstance(x, np.ndarray)}
-    for name, array in feeds.items():
-        g.input(name, array.dtype, [None] * array.ndim)
-    given = [f"x{i}" if f"x{i}" in feeds else x for i, x in enumerate(operands)]
-    results = g.node(kind, *given, outputs=outputs, **attributes)
-    return g.model(opset, **{f"y{i}": y for i, y in enumerate(results)}), feeds
-
-
-def run(*node, **attributes):
-    proto, feeds = single(*node, **attributes)
-    return list(trivet.load(proto).run(feeds).values())
 
 
 def case(kind, *operands, **attributes):
@@ -50,6 +35,7 @@ CASES = [
     case("TensorScatter", X, normal(3, 2, 19), np.array([0, 3, 1]), opset=24),
     case("Compress", X, np.array([True, False, True]), axis=1),
     case("Compress", X, X.ravel() > 9),
+    case("Compress", X[0, 0], np.ones(20, bool)),
     case("ReverseSequence", X, np.array([5, 1, 3]), batch_axis=0, time_axis=1),
     case("Tile", X, np.array([2, 1, 3])),
     case("Tile", X, np.array([2, 0, 1])),
@@ -88,8 +74,7 @@ CASES = [
 
 @pytest.mark.parametrize(("node", "attributes"), CASES)
 def test_an_operator_matches_onnxruntime(node, attributes):
-    proto, feeds = single(*node, **attributes)
-    assert_matches_onnxruntime(trivet.load(proto), proto, feeds)
+    assert_as_onnxruntime(*node, **attributes)
 
 
 @pytest.mark.parametrize(
@@ -127,7 +112,6 @@ def test_einsum_refuses_an_equation_that_does_not_fit(equation):
         ("GatherND", X, np.array([[0, 5]])),
         ("ScatterND", X, np.array([[-4]]), X[:1]),
         ("ReverseSequence", X, np.array([1, 2, 3, 4, 0])),
-        ("Compress", X[0, 0], np.ones(20, bool)),
         ("TopK", X, np.array([20])),
         ("TopK", X, np.array([-1])),
         ("TensorScatter", X, X[:, :2], np.array([0, 4, 0])),

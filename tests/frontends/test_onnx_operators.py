@@ -1,10 +1,11 @@
 """Each operator against ONNX Runtime, with free axes wherever it has sizes to work out."""
 
 import itertools
-from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import pytest
+from lone_nodes import free, lone
 from onnx import numpy_helper
 from onnx_models import Exporter, assert_matches_onnxruntime, normal, parse
 
@@ -13,32 +14,14 @@ import trivet
 END = 2**63 - 1
 
 
-@dataclass(frozen=True)
-class Fed:
-    """An operand that is an input with free axes. Any other is a weight."""
-
-    array: np.ndarray
+def case(kind, *operands, **attributes):
+    return pytest.param(partial(lone, kind, *operands, **attributes), id=kind)
 
 
-def case(kind, *operands, opset=21, outputs=1, **attributes):
-    def build():
-        g, feeds = (
-            Exporter(),
-            {f"x{i}": x.array for i, x in enumerate(operands) if isinstance(x, Fed)},
-        )
-        for name, array in feeds.items():
-            g.input(name, array.dtype, [None] * array.ndim)
-        given = [f"x{i}" if isinstance(x, Fed) else x for i, x in enumerate(operands)]
-        results = g.node(kind, *given, outputs=outputs, **attributes)
-        return g.model(opset, **{f"y{i}": y for i, y in enumerate(results)}), feeds
-
-    return pytest.param(build, id=kind)
-
-
-X, Z, ROW = Fed(normal(2, 3, 19) * 2), Fed(normal(2, 3, 19, seed=1)), Fed(normal(19))
-POSITIVE, IMAGE = Fed(abs(X.array) + 0.1), Fed(normal(2, 4, 7, 8))
-INTS, DIVISORS = Fed(np.int32(X.array * 3)), Fed(np.int32(Z.array * 3) * 2 + 1)
-TRUTH, OTHER = Fed(X.array > 0), Fed(Z.array > 0)
+X, Z, ROW = free(normal(2, 3, 19) * 2), free(normal(2, 3, 19, seed=1)), free(normal(19))
+POSITIVE, IMAGE = free(abs(X.array) + 0.1), free(normal(2, 4, 7, 8))
+INTS, DIVISORS = free(np.int32(X.array * 3)), free(np.int32(Z.array * 3) * 2 + 1)
+TRUTH, OTHER = free(X.array > 0), free(Z.array > 0)
 UNARY = """Abs Atan Ceil Cos Erf Exp Floor Gelu HardSigmoid HardSwish Identity IsNaN LeakyRelu
     LogSoftmax Neg Reciprocal Relu Round Shape Sigmoid Sin Size Softmax Softplus Tanh Transpose"""
 BINARY = "Add Div Equal Greater GreaterOrEqual Less LessOrEqual Max Min Mul Sub"
@@ -54,7 +37,7 @@ CASES = [
     *(case("Pow", POSITIVE, exponent) for exponent in (Z, INTS, 0.5, 3.0, -2)),
     *(case(kind, IMAGE) for kind in ("GlobalAveragePool", "GlobalMaxPool")),
     *(case("Flatten", X, axis=axis) for axis in (0, -1, 3)),
-    *(case("NonZero", x) for x in (INTS, TRUTH, Fed(np.zeros((2, 3), np.float32)), ROW)),
+    *(case("NonZero", x) for x in (INTS, TRUTH, free(np.zeros((2, 3), np.float32)), ROW)),
     *(case("Softmax", X, axis=1, opset=opset) for opset in (11, 13)),
     case("Not", TRUTH),
     case("BitwiseNot", INTS),
@@ -70,11 +53,11 @@ CASES = [
     case("ReduceMean", INTS, axes=[-1], keepdims=0, opset=13),
     case("ReduceMax", X, keepdims=0),
     case("MatMul", X, ROW),
-    case("MatMul", ROW, Fed(normal(2, 19, 5))),
+    case("MatMul", ROW, free(normal(2, 19, 5))),
     case("MatMul", X, normal(4, 1, 19, 5)),
     case(
         "Gemm",
-        Fed(normal(5, 3)),
+        free(normal(5, 3)),
         normal(4, 5),
         normal(3, 1),
         transA=1,
@@ -86,7 +69,7 @@ CASES = [
     case("BatchNormalization", X, normal(3), normal(3) + 1, -normal(3), abs(normal(3))),
     case("Conv", X, normal(4, 3, 2), normal(4), dilations=[3], pads=[2, 0]),
     case("Conv", IMAGE, normal(6, 2, 3, 2), group=2, strides=[2, 3], auto_pad="SAME_LOWER"),
-    case("Conv", IMAGE, Fed(normal(4, 1, 3, 3)), group=4, auto_pad="VALID"),
+    case("Conv", IMAGE, free(normal(4, 1, 3, 3)), group=4, auto_pad="VALID"),
     case("MaxPool", IMAGE, kernel_shape=[2, 3], dilations=[2, 1], pads=[1, 0, 0, 2]),
     case("AveragePool", IMAGE, kernel_shape=[3, 2], strides=[2, 1], pads=[1, 1, 0, 0]),
     case("Pad", X, [1, -2, 0, 3], 7.0, [-1, 1]),
@@ -97,15 +80,15 @@ CASES = [
     case("Range", 10, -3, -4),
     case("Shape", X, start=-2, end=9),
     case("Reshape", X, [0, -1, 1]),
-    case("Squeeze", Fed(normal(1, 3, 1))),
-    case("Squeeze", Fed(normal(1, 3, 1)), [-1]),
+    case("Squeeze", free(normal(1, 3, 1))),
+    case("Squeeze", free(normal(1, 3, 1)), [-1]),
     case("Unsqueeze", X, [-1, 0]),
-    case("Expand", Fed(normal(3, 1)), [2, 1, 4]),
+    case("Expand", free(normal(3, 1)), [2, 1, 4]),
     case("Concat", X, normal(2, 1, 19), Z, axis=-2),
     case("Split", X, [4, 0, 15], axis=2, outputs=3),
     case("Split", X, axis=1, outputs=3, opset=13),
     case("Slice", X, starts=[1, -5], ends=[END, -1], axes=[0, 2], opset=9),
-    case("Gather", X, Fed(np.int32([[0, -1], [2, 1]])), axis=1),
+    case("Gather", X, free(np.int32([[0, -1], [2, 1]])), axis=1),
     case("Gather", X, -1, axis=2),
 ]
 

@@ -4,8 +4,8 @@ import sys
 
 import numpy as np
 import pytest
+from lone_nodes import assert_as_onnxruntime, model_of, run, texts
 from onnx import TensorProto
-from single_nodes import assert_as_onnxruntime, model_of, run, texts
 
 import trivet
 from trivet.runtime.host import patterns

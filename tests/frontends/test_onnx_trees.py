@@ -2,9 +2,9 @@
 
 import numpy as np
 import pytest
+from lone_nodes import ML, assert_as_onnxruntime, model_of, run
 from onnx import numpy_helper
 from onnx_models import normal
-from single_nodes import ML, assert_as_onnxruntime, model_of, run
 
 import trivet
 

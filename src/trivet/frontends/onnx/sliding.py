@@ -6,10 +6,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from trivet import ops
+from trivet.errors import UnsupportedError
 from trivet.ir import dims
+from trivet.ir.builder import current
 from trivet.ir.dims import Dim
 from trivet.ir.graph import InvalidNode, Value
 from trivet.ops.reductions import Monoid, window_counts
+
+_MOST_TAPS = 1 << 20
+"""Of a window over padding, which takes no memory, so that no other limit bounds its work."""
 
 
 @dataclass(frozen=True)
@@ -22,7 +27,7 @@ class Sliding:
     before: Sequence[Dim]
     after: Sequence[Dim]
     overhang: Sequence[Dim]
-    """How far the last window of `ceil_mode` reaches past the padding."""
+    """How far the last window of a pool reaches past the padding."""
 
     def padded(self, x: Value, fill: Value | float) -> Value:
         after = map(dims.total, zip(self.after, self.overhang, strict=True))
@@ -56,25 +61,33 @@ def slide(
     pads: Sequence[int] = (),
     strides: Sequence[int] = (),
     dilations: Sequence[int] = (),
-    ceil_mode: int = 0,
+    ceil_mode: int | None = None,
 ) -> Sliding:
-    """From a node's attributes, for a channels-first `x`."""
+    """From a node's attributes, for a channels-first `x`. Only a pool has a `ceil_mode`."""
     rank = x.rank - 2
     pads, strides, dilations = checked(x, taps, auto_pad, pads, strides, dilations)
+    is_padded = auto_pad.startswith("SAME") or any(pads)
+    if is_padded and dims.at_most(_MOST_TAPS + 1, dims.product(taps)):
+        raise UnsupportedError(f"padding, and a window of more than {_MOST_TAPS:,} elements")
     before: list[Dim] = [0] * rank if auto_pad == "VALID" else [*pads[:rank]]
     after: list[Dim] = [0] * rank if auto_pad == "VALID" else [*pads[rank:]]
     overhang: list[Dim] = [0] * rank
     for axis, (size, stride) in enumerate(zip(x.shape[2:], strides, strict=True)):
         span = (taps[axis] - 1) * dilations[axis] + 1
+        room = before[axis] + size + after[axis] - span
         if auto_pad.startswith("SAME"):
             total = dims.maximum((dims.ceil_div(size, stride) - 1) * stride + span - size, 0)
             before[axis] = (total + (auto_pad == "SAME_LOWER")) // 2
             after[axis] = total - before[axis]
         elif ceil_mode:
-            room = before[axis] + size + after[axis] - span
             # A window must start inside the input, or in the padding before it.
             moves = dims.minimum(dims.ceil_div(room, stride), (before[axis] + size - 1) // stride)
             overhang[axis] = dims.maximum(moves * stride - room, 0)
+        elif ceil_mode == 0 and stride > 1 and current().decide(0, room, usually=True) is False:
+            # ONNX Runtime rounds the moves toward 0, so an input a little too small has one window.
+            least = dims.maximum(span - stride + 1, 1)
+            current().require(least, "<=", span + room, f"axis {axis + 2} with its padding")
+            overhang[axis] = -room
     return Sliding(taps, strides, dilations, before, after, overhang)
 
 

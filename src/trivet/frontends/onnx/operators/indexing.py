@@ -10,7 +10,7 @@ from trivet.frontends.onnx.operands import extent, extents
 from trivet.frontends.onnx.operators.control import tensor
 from trivet.frontends.onnx.registry import Takes, operator
 from trivet.frontends.onnx.values import Item, Strings, carried, either
-from trivet.ir import dtypes
+from trivet.ir import dims, dtypes
 from trivet.ir.builder import current
 from trivet.ir.graph import InvalidNode, Value
 from trivet.ir.indices import Shape
@@ -93,7 +93,10 @@ def tensor_scatter(
 def compress(x: Value, condition: Value, *, axis: int | None = None) -> Value:
     if axis is None:
         x, axis = ops.reshape(x, (x.type.count,)), 0
-    return ops.take(x, ops.true_positions(condition), axis)
+    if condition.rank != 1:
+        raise InvalidNode(f"its condition is {condition.type}, but must have 1 axis")
+    length = dims.minimum(condition.shape[0], x.shape[ops.check_axis(axis, x.rank)])
+    return ops.take(x, ops.true_positions(ops.narrow(condition, 0, 0, length)), axis)
 
 
 @operator("ReverseSequence")

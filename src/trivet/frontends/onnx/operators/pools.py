@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from trivet import ops
 from trivet.frontends.onnx.interpolation import scalar
-from trivet.frontends.onnx.operands import extents
+from trivet.frontends.onnx.operands import extents, smaller
 from trivet.frontends.onnx.operators.arithmetic import widely
 from trivet.frontends.onnx.registry import operator
 from trivet.frontends.onnx.sliding import Sliding, checked, slide
@@ -111,11 +111,12 @@ def local_response_normalization(
     if size < 1 or x.rank < 2:
         raise InvalidNode("it needs a positive size, and an input with channels")
     zeros, ones = (0,) * x.rank, (1,) * x.rank
+    # A window that reaches past all the channels only adds more zeros.
+    below, above = (smaller(reach, x.shape[1]) for reach in ((size - 1) // 2, size // 2))
 
     def normalize(x: Value) -> Value:
-        before, after = (*zeros[1:], (size - 1) // 2), (*zeros[1:], size // 2)
-        squares = ops.pad(x * x, before, after)
-        sums = ops.reduce_window(squares, ops.SUM, (*ones[1:], size), ones, ones)
+        squares = ops.pad(x * x, (*zeros[1:], below), (*zeros[1:], above))
+        sums = ops.reduce_window(squares, ops.SUM, (*ones[1:], below + 1 + above), ones, ones)
         return x / _raised(bias + alpha / size * sums, beta)
 
     return ops.move_axis(widely(normalize, ops.move_axis(x, 1, -1)), -1, 1)
