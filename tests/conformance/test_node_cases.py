@@ -20,9 +20,7 @@ _ON_THE_HOST = ("Sequence", "String", "Regex", "ImageDecoder", "sequence_type", 
 
 
 def needs_the_host(model):
-    return any(
-        word in str(model.graph) for word in _ON_THE_HOST
-    )
+    return any(word in str(model.graph) for word in _ON_THE_HOST)
 
 
 def test_the_known_failures_exist_and_do_not_grow():

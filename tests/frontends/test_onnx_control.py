@@ -164,3 +164,10 @@ def test_a_graph_that_is_passed_to_a_function_may_use_the_callers_names(target):
     model, a, b = trivet.load(proto, target=target), normal(2), normal(2, seed=1)
     for flag, wanted in ((True, -a), (False, b)):
         np.testing.assert_array_equal(model.run({"c": np.array(flag), "a": a, "b": b})["y"], wanted)
+
+
+@pytest.mark.parametrize("split", ["int64[1,2]", "float"])
+def test_a_split_must_be_an_integer_or_a_list(target, split):
+    text = f"(float[4] x, {split} s) => (seq(float[n]) y) {{ y = SplitToSequence(x, s) }}"
+    with pytest.raises(trivet.ModelError, match="its split is"):
+        trivet.load(parse(text), target=target)

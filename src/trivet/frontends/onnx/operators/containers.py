@@ -107,6 +107,8 @@ def split_to_sequence(
     x, strings = tensor(item), isinstance(item, Strings)
     axis, keep = ops.check_axis(axis, x.rank), bool(keepdims) or split is not None
     size, given = x.shape[axis], ops.constant(1, dtypes.i64) if split is None else tensor(split)
+    if given.rank > 1 or given.dtype not in dtypes.INTEGER:
+        raise InvalidNode(f"its split is {given.type}, but must be an integer or a list of them")
     each = given.array.item() if given.array is not None and not given.rank else 0
     if given.rank == 1 and given.type.is_static:
         lengths = extents(given, "split")
