@@ -275,7 +275,7 @@ class Builder:
         invalid = self.resolve(invalid)
         open_ = not isinstance(invalid, int) and self.sizes.known_before_run(invalid)
         if open_ and self.sizes.actual(invalid) != 0:
-            self.sizes.record(Guard(1, "<=", invalid, invalid=0))
+            self.sizes.record(Guard(1, "<=", dims.maximum(invalid, -invalid), invalid=0))
 
     # Values
 
