@@ -3,6 +3,7 @@
 import numpy as np
 import onnx
 import pytest
+from node_cases import feeds_of, node_cases
 from onnx_models import assert_matches_onnxruntime, normal, parse
 
 import trivet
@@ -171,3 +172,11 @@ def test_a_split_must_be_an_integer_or_a_list(target, split):
     text = f"(float[4] x, {split} s) => (seq(float[n]) y) {{ y = SplitToSequence(x, s) }}"
     with pytest.raises(trivet.ModelError, match="its split is"):
         trivet.load(parse(text), target=target)
+
+
+def test_a_sequence_may_mix_ranks_through_a_loop(target):
+    case = node_cases()["test_loop16_seq_none"]  # onnx's own comparison cannot take its scalar
+    inputs, (expected,) = case.data_sets[0]
+    (found,) = trivet.load(case.model, target=target).run(feeds_of(case, inputs)).values()
+    for got, wanted in zip(found, expected, strict=True):
+        np.testing.assert_array_equal(got, wanted, strict=True)
