@@ -252,6 +252,11 @@ def maximum(a: Dim, b: Dim) -> Dim:
     return b if at_most(a, b) else Operation("max", *sorted((a, b), key=_digest))
 
 
+def is_nonzero(dim: Dim) -> Dim:
+    """0 where `dim` is 0, and 1 elsewhere."""
+    return minimum(maximum(dim, -dim), 1)
+
+
 OPERATIONS: dict[str, Callable[[Dim, Dim], Dim]] = {
     "//": floor_div,
     "%": modulo,

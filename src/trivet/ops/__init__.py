@@ -1,6 +1,7 @@
 """The contracts, one module per family. Calling one adds its node to the open graph."""
 
 from trivet.ir.constants import constant
+from trivet.ops.broadcasting import broadcast_to, common_shape
 from trivet.ops.composites import attention, gelu, normalize, softmax
 from trivet.ops.contract import Composite, Lowered, Site, check_axis
 from trivet.ops.contractions import Contraction, conv, dot, matmul
@@ -73,8 +74,6 @@ from trivet.ops.reductions import (
 from trivet.ops.scans import argsort, cumulate
 from trivet.ops.views import (
     broadcast,
-    broadcast_to,
-    common_shape,
     concat,
     full,
     iota,

@@ -18,10 +18,11 @@ from trivet.ir.indices import Index, Shape
 from trivet.kir.nodes import Expr
 from trivet.kir.semantics import NUMBER
 from trivet.kir.summation import CONTRACTION_BLOCK
+from trivet.ops.broadcasting import broadcast_to, common_shape
 from trivet.ops.contract import Lowered, Site, check_dtype, check_shape
 from trivet.ops.conversions import convert
 from trivet.ops.reductions import under_window, window_counts, windows
-from trivet.ops.views import broadcast_to, common_shape, reshape
+from trivet.ops.views import reshape
 
 LARGEST_FACTOR = 255
 """Of an integer contraction. f32 holds every sum of one block of such products exactly."""

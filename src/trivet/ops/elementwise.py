@@ -19,9 +19,9 @@ from trivet.ir.indices import Index
 from trivet.kir import elementary, narrow, semantics
 from trivet.kir.builder import KernelBuilder
 from trivet.kir.nodes import Expr
+from trivet.ops.broadcasting import broadcast_to, common_shape
 from trivet.ops.contract import Lowered, Site, check_dtype, check_shape
 from trivet.ops.conversions import convert, widened
-from trivet.ops.views import broadcast_to, common_shape
 
 _HIGHEST_DEGREE = 4
 """Of a power of a size that stays a formula."""

@@ -116,7 +116,7 @@ def _copied_if_zero(size: Dim, copied: Dim | None) -> Dim:
     if dims.at_most(0, size):  # a length found in the data: where it is 0, so must the copy be
         builder.require(dims.minimum(copied, 1), "<=", size, "a size that was found at run time")
         return size
-    return size + copied * (1 - dims.minimum(dims.maximum(size, -size), 1))
+    return size + copied * (1 - dims.is_nonzero(size))
 
 
 @operator("Flatten")
@@ -220,7 +220,7 @@ def _is_one(size: Dim) -> bool:
     if small is None and is_foreseeable(size):
         return pinned(size, "a rank") == 1
     if small is None:  # a rank cannot follow the data, so the axis stays, and must be fit to
-        ones = 1 - dims.minimum(dims.maximum(size - 1, 1 - size), 1)
+        ones = 1 - dims.is_nonzero(size - 1)
         subject = "the number of axes that the data makes 1 long, in a Squeeze that names no axes,"
         current().require(ones, "==", 0, subject)
         return False
