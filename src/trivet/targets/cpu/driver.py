@@ -107,6 +107,7 @@ def _steps() -> Kernel:
     table, registers = f.parameters
     position = f.variable(table + f.get(registers, Register.RESUME) * 8)
     pool, deadline = f.get(registers, Register.POOL), f.get(registers, Register.DEADLINE)
+    times = f.get(registers, Register.TIMES)
     clock, pause_at = f.system("stack", 2), f.variable(f.index(0))
 
     def now() -> Expr:
@@ -139,9 +140,13 @@ def _steps() -> Kernel:
                 f.system("return", Status.FAILED)
         with case(Opcode.LAUNCH, LAUNCH_HEADER):
             position.value += f.get(at, LAUNCH_HEADER - 1) * 8
-            with f.when(deadline.differs(0)):
-                now()
+            began = f.variable(f.index(0))
+            with f.when((deadline | times).differs(0)):
+                began.value = now()
             f.leave_if(f.system("@launch", at, registers).differs(0), Status.FAILED)
+            with f.when(times.differs(0)):
+                spent = times + (at - table)
+                f.set(spent, 0, f.get(spent, 0) + now() - began.value)
         with case(Opcode.RESERVE, 3):
             status = f.system("@reserve", registers, first, f.get(registers, second))
             f.leave_if(status.differs(0), status)
