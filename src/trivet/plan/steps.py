@@ -109,7 +109,22 @@ class Repeat:
     body: Sequence[Step]
 
 
-Step: TypeAlias = Launch | HostCall | Reserve | Check | ReadSize | SetSizes | Swap | Branch | Repeat
+@dataclass(frozen=True)
+class Tally:
+    """For a profile: adds the time since the last tally, and these amounts, to a ledger's entry.
+
+    Both are given by address, so a plan that has one is never kept.
+    """
+
+    ledger: int
+    entry: int
+    operations: Dim
+    traffic: Dim
+
+
+Step: TypeAlias = (
+    Launch | HostCall | Reserve | Check | ReadSize | SetSizes | Swap | Branch | Repeat | Tally
+)
 
 
 def nested(step: Step) -> tuple[Sequence[Step], ...]:

@@ -6,7 +6,7 @@ import importlib.util
 import os
 import sys
 from collections.abc import Callable
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from importlib.machinery import PathFinder
 from typing import Any
 
@@ -38,7 +38,14 @@ def require(peer: str) -> None:
 
 
 def _trivet(job: Job) -> Infer:
-    model = trivet.load(job.path, **asdict(job.settings))
+    given = job.settings
+    model = trivet.load(
+        job.path,
+        threads=given.threads,
+        target=given.target,
+        isa=given.isa,
+        memory_limit=given.memory_limit,
+    )
     return lambda: list(model.run(job.feeds, timeout=job.timeout).values())
 
 
