@@ -1,7 +1,5 @@
 """The three laws of tiers."""
 
-from dataclasses import replace
-
 import pytest
 
 from trivet.plan.selection import ladder
@@ -26,10 +24,10 @@ def test_a_tier_reacts_only_to_its_own_architectures_features(tier):
     own = [isa for isa in ISAS.values() if isa.architecture == tier.architecture]
     others = [isa for isa in ISAS.values() if isa not in own]
     foreign = frozenset().union(*(isa.features for isa in others))
-    assert not any(tier.applies(replace(isa, features=foreign | tier.features)) for isa in others)
+    assert not any(tier.applies(isa._replace(features=foreign | tier.features)) for isa in others)
     for isa in own:
-        assert tier.applies(isa) == tier.applies(replace(isa, features=isa.features | foreign))
-        assert not tier.applies(replace(isa, features=foreign))
+        assert tier.applies(isa) == tier.applies(isa._replace(features=isa.features | foreign))
+        assert not tier.applies(isa._replace(features=foreign))
 
 
 @each_tuned_tier

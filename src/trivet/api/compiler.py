@@ -51,7 +51,7 @@ class Deferred:
 def compile_usual(frontend: Frontend, settings: Settings) -> Variant | Deferred:
     isa = _isa(settings)
     try:
-        module = _import_usual(frontend)
+        module = import_usual(frontend)
     except NeedsCall as need:
         assert need.signature is not None
         plan = Plan(settings.target, isa.name if isa else None, {}, (), (), "0", deferred=str(need))
@@ -85,7 +85,7 @@ def import_for(frontend: Frontend, shapes: Shapes, arrays: Arrays) -> Module:
     return module
 
 
-def _import_usual(frontend: Frontend) -> Module:
+def import_usual(frontend: Frontend) -> Module:
     sizes = Sizes()
     try:
         return _import(frontend, sizes)
@@ -120,7 +120,8 @@ def _compile(module: Module, settings: Settings, shared: Sequence[Array]) -> Var
         module = passes.run(module, "recovered")
         layout = make_layout(passes.run(module, "simplified", "fused"), TIERS, isa)
         check_memory(Memory(layout.weights, 0, 0, exact=False), settings.memory_limit)
-        executable = build_executable(layout, isa, shared)
+        built = settings.instrument(layout) if settings.instrument else layout
+        executable = build_executable(built, isa, shared)
         engine = Runner(executable, settings.threads, settings.memory_limit)
         plan = describe(layout, isa)
         verdict, packing = batching.analyse(module)
@@ -145,7 +146,7 @@ def _compile(module: Module, settings: Settings, shared: Sequence[Array]) -> Var
 def show_stage(frontend: Frontend, stage: str, isa: Isa) -> str:
     """The model's text at one of `STAGES`. The instruction set need not be this machine's."""
     try:
-        module = _import_usual(frontend)
+        module = import_usual(frontend)
     except NeedsCall as need:
         raise InputError(
             f"this model has no graph until it is called: {need}.\nFix: ask for its plan instead."

@@ -5,11 +5,16 @@ from __future__ import annotations
 import operator
 import os
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from trivet.errors import ResourceError
 from trivet.runtime.machine import available_threads
 from trivet.runtime.table import MOST_THREADS
+
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
+    from trivet.plan.plan import Layout
 
 TARGETS = ("cpu", "reference")
 
@@ -20,6 +25,8 @@ class Settings:
     isa: str | None = None
     threads: int = 1
     memory_limit: int | None = None
+    instrument: Callable[[Layout], Layout] | None = None
+    """Changes the steps before code is made for them. Such code is never cached."""
 
 
 def settings(

@@ -15,18 +15,10 @@ from trivet.ir.dtypes import Array, DType
 from trivet.ir.graph import Contract, Graph, Node
 from trivet.kir.nodes import LOCAL_ALIGNMENT, Kernel
 from trivet.passes.groups import Group
+from trivet.plan.isa import Isa as Isa
 
 GENERIC = "generic"
 """The architecture of the tier that belongs to every machine."""
-
-
-@dataclass(frozen=True)
-class Isa:
-    """An instruction set: an architecture, and the features of it that code may use."""
-
-    name: str
-    architecture: str
-    features: frozenset[str]
 
 
 @dataclass(frozen=True)

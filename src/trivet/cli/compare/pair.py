@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +11,7 @@ import numpy as np
 from onnx import ModelProto
 
 import trivet
+from trivet.api.loading import frontend
 from trivet.api.settings import Settings
 from trivet.cli.arrays import is_narrow
 from trivet.cli.engines.openers import Job
@@ -54,7 +55,7 @@ class Pair:
             ) from None
 
     def _trivet(self, model: ModelProto, feeds: Mapping[str, Any], settings: Settings) -> Values:
-        loaded = trivet.load(self._written(model), **asdict(settings))
+        loaded = trivet.Model(frontend(self._written(model)), settings)
         return loaded.run(feeds, timeout=self.timeout)
 
     def _written(self, model: ModelProto) -> str:

@@ -2,15 +2,11 @@
 
 from __future__ import annotations
 
-import platform
-from functools import cache
-
 from trivet.errors import ResourceError
-from trivet.plan.providers import Isa
-from trivet.targets.cpu.llvm.backend import host_features
+from trivet.plan.isa import Isa
+from trivet.targets.cpu import features
 
-X86, ARM = "x86_64", "aarch64"
-_MACHINES = {"x86_64": X86, "amd64": X86, "aarch64": ARM, "arm64": ARM}
+X86, ARM = features.X86, features.ARM
 
 _SSE2 = frozenset({"sse2"})
 _AVX2 = _SSE2 | {"sse4.1", "avx", "avx2", "fma", "f16c", "bmi", "bmi2", "lzcnt"}
@@ -21,12 +17,14 @@ ISAS = {
     for isa in (
         Isa("sse2", X86, _SSE2),
         Isa("avx2", X86, _AVX2),
+        Isa("avxvnni", X86, _AVX2 | {"avxvnni"}),
         Isa("avx512", X86, _AVX512),
         Isa("avx512vnni", X86, _AVX512 | {"avx512vnni"}),
         Isa("neon", ARM, frozenset({"neon"})),
+        Isa("neondot", ARM, frozenset({"neon", "dotprod"})),
     )
 }
-"""Within an architecture, each has all the features of those before it."""
+"""An architecture's first is the one that all its machines have. A later one is preferred."""
 
 
 def named(name: str) -> Isa:
@@ -37,24 +35,30 @@ def named(name: str) -> Isa:
     return ISAS[name]
 
 
-@cache
-def host() -> Isa:
-    architecture = _MACHINES.get(platform.machine().lower())
+def runnable(cap: str | None = None) -> list[Isa]:
+    """Those that this machine has, with no feature beyond the named one's. The best is first."""
+    architecture = features.architecture()
     own = [isa for isa in ISAS.values() if isa.architecture == architecture]
     if not own:
         raise ResourceError(
-            f"trivet makes code for x86-64 and AArch64, and this machine is {platform.machine()}.\n"
+            f"trivet makes code for x86-64 and AArch64, and this machine is {architecture}.\n"
             f'Fix: load with target="reference".'
         )
-    return [own[0], *(isa for isa in own if isa.features <= host_features())][-1]
+    if cap and named(cap) not in own:
+        raise ResourceError(
+            f"code for {cap} runs on {named(cap).architecture}, and this machine is "
+            f"{architecture}.\nFix: leave the instruction set out, or use {host().name}."
+        )
+    allowed = features.host_features() | own[0].features
+    if cap:
+        allowed &= named(cap).features
+    return [isa for isa in reversed(own) if isa.features <= allowed]
+
+
+def host() -> Isa:
+    return capped(None)
 
 
 def capped(name: str | None) -> Isa:
     """The most that this machine has, up to the named instruction set."""
-    best, cap = host(), named(name) if name else host()
-    if cap.architecture != best.architecture:
-        raise ResourceError(
-            f"code for {cap.name} runs on {cap.architecture}, and this machine is "
-            f"{best.architecture}.\nFix: leave the instruction set out, or use {best.name}."
-        )
-    return cap if cap.features <= best.features else best
+    return runnable(name)[0]
