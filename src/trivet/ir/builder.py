@@ -120,12 +120,12 @@ class Builder:
         self, op: Contract, inputs: Sequence[Value], attributes: Mapping[str, Any]
     ) -> tuple[Value, ...]:
         inputs = tuple(map(self._local, inputs))
-        attributes = map_dims(attributes, self.resolve)
+        attributes = self._current(attributes)
         key = (op, inputs, tuple(sorted(attributes.items())))
         if key in self._seen:
             return self._seen[key].outputs
-        inferred = op.infer(*(value.type for value in inputs), **attributes)
-        attributes = map_dims(attributes, self.resolve)
+        inferred = op.infer(*[value.type for value in inputs], **attributes)
+        attributes = self._current(attributes)
         if isinstance(inferred, TensorType):
             inferred = self._resolved(inferred)
             if math.prod(n or 1 for n in inferred.shape if isinstance(n, int)) > _MOST_ELEMENTS:
@@ -279,7 +279,14 @@ class Builder:
 
     # Values
 
+    def _current(self, attributes: Mapping[str, Any]) -> Mapping[str, Any]:
+        if self.sizes is None or not self.sizes.has_removed_symbols:
+            return attributes
+        return cast(Mapping[str, Any], map_dims(attributes, self.resolve))
+
     def _resolved(self, type: TensorType) -> TensorType:
+        if self.sizes is None or not self.sizes.has_removed_symbols:
+            return type
         return TensorType(type.dtype, tuple(map(self.resolve, type.shape)))
 
     def _new_value(self, type: TensorType, node: Node | None = None) -> Value:

@@ -1,7 +1,7 @@
 """Integer expressions over symbols, in canonical form: tensor sizes, kernel indices and bytes.
 
 A `Dim` is an int or a polynomial whose factors are atoms: symbols, and the `// % min max` that
-could not be simplified away. Equal forms are equal objects, so `==` proves equality, and `!=`
+could not be simplified away. Equal forms are one object, so `==` proves equality, and `!=`
 proves nothing. Division rounds down, and a divisor below 1 counts as 1, since divisors are sizes.
 A symbolic divisor cancels as if it were not 0: `n*x // n` is `x`, whatever `n` turns out to be.
 """
@@ -13,66 +13,52 @@ import operator
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import cached_property, lru_cache, reduce
-from typing import TypeAlias
+from typing import Any, TypeAlias
+
+from trivet.ir.interning import Interned
 
 Dim: TypeAlias = "int | Polynomial"
 Monomial: TypeAlias = "tuple[Atom, ...]"
 Term: TypeAlias = "tuple[Monomial, int]"
 
 _CACHED = 1 << 14
+_NO_SYMBOLS: frozenset[Symbol] = frozenset()
 _PROOF_DEPTH = 6
 _PROOF_DEGREE = 6
 """Expanding a product of more factors than this would take too many terms."""
 
 
-class Polynomial:
+class Polynomial(metaclass=Interned):
     """A sum of terms, highest degree first. Built by arithmetic on symbols, never directly."""
 
     def __init__(self, terms: tuple[Term, ...]) -> None:
         self.terms = terms
-        self._hash = hash(terms)
+        self.symbols: frozenset[Symbol] = _NO_SYMBOLS
+        for monomial, _ in terms:
+            for atom in monomial:
+                if not atom.symbols <= self.symbols:
+                    self.symbols = self.symbols | atom.symbols if self.symbols else atom.symbols
 
-    @cached_property
-    def atoms(self) -> frozenset[Atom]:
-        return frozenset(atom for monomial, _ in self.terms for atom in monomial)
-
-    @cached_property
-    def symbols(self) -> frozenset[Symbol]:
-        return frozenset().union(*(atom.symbols for atom in self.atoms))
+    @property
+    def atoms(self) -> set[Atom]:
+        return {atom for monomial, _ in self.terms for atom in monomial}
 
     @cached_property
     def bounds(self) -> tuple[float, float]:
         low: float = 0
         high: float = 0
         for monomial, coefficient in self.terms:
-            term = reduce(_times, (atom.bounds for atom in monomial), bounds(coefficient))
+            term: tuple[float, float] = coefficient, coefficient
+            for atom in monomial:
+                term = _times(term, atom.bounds)
             low, high = low + term[0], high + term[1]
         return low, high
 
-    def __hash__(self) -> int:
-        return self._hash
-
-    def __eq__(self, other: object) -> bool:
-        return self is other or (type(other) is Polynomial and self.terms == other.terms)
-
     def __add__(self, other: Dim) -> Dim:
-        if not isinstance(other, int):
-            return _collect(self.terms + other.terms)
-        if other == 0:
-            return self
-        *head, (monomial, last) = self.terms  # a constant term is always the last
-        if monomial:
-            return Polynomial((*self.terms, ((), other)))
-        return _canonical([*head, ((), last + other)] if last + other else head)
+        return self if other == 0 else _add(self, other, 1)
 
     def __mul__(self, other: Dim) -> Dim:
-        if isinstance(other, int):
-            return _canonical([(monomial, c * other) for monomial, c in self.terms if other])
-        return _collect(
-            (tuple(sorted(left + right, key=_atom_order)), a * b)
-            for left, a in self.terms
-            for right, b in terms(other)
-        )
+        return self if other == 1 else _multiply(self, other)
 
     __radd__ = __add__
     __rmul__ = __mul__
@@ -81,10 +67,10 @@ class Polynomial:
         return self * -1
 
     def __sub__(self, other: Dim) -> Dim:
-        return self + -other
+        return self if other == 0 else _add(self, other, -1)
 
     def __rsub__(self, other: Dim) -> Dim:
-        return -self + other
+        return _add(other, self, -1)
 
     def __floordiv__(self, other: Dim) -> Dim:
         return _divide(self, other)[0]
@@ -101,6 +87,9 @@ class Polynomial:
     def __bool__(self) -> bool:
         raise TypeError(f"the value of {self} is not known until the model runs")
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Polynomial, (self.terms,)
+
     def __repr__(self) -> str:
         text = ""
         for monomial, coefficient in self.terms:
@@ -113,17 +102,9 @@ class Polynomial:
 class Atom(Polynomial):
     """A factor that arithmetic cannot open. As a polynomial, it is 1 times itself."""
 
-    def __init__(self, identity: tuple[object, ...], order: tuple[int, str, int]) -> None:
-        self._identity = identity
+    def __init__(self, order: tuple[int, str, int]) -> None:
         self.order = order
         self.terms = (((self,), 1),)
-        self._hash = hash(order)
-
-    def __hash__(self) -> int:
-        return self._hash
-
-    def __eq__(self, other: object) -> bool:
-        return self is other or (isinstance(other, Atom) and self._identity == other._identity)
 
     def as_factor(self) -> str:
         return repr(self)
@@ -133,17 +114,21 @@ class Symbol(Atom):
     """A named integer between `low` and `high`, both included. `None` is no bound."""
 
     def __init__(self, name: str, low: int | None = 0, high: Dim | None = None) -> None:
-        super().__init__((name, low, high), (0, name, 0))
+        super().__init__((0, name, 0))
         self.name, self.low, self.high = name, low, high
+        self.symbols = frozenset({self})
 
-    @cached_property
-    def symbols(self) -> frozenset[Symbol]:
-        return frozenset({self})
+    @staticmethod
+    def identity(name: str, low: int | None = 0, high: Dim | None = None) -> tuple[object, ...]:
+        return name, low, high
 
     @cached_property
     def bounds(self) -> tuple[float, float]:
         low = -math.inf if self.low is None else self.low
         return low, math.inf if self.high is None else max(low, bounds(self.high)[1])
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Symbol, (self.name, self.low, self.high)
 
     def __repr__(self) -> str:
         return self.name
@@ -153,12 +138,9 @@ class Operation(Atom):
     """One of `// % min max` on two dims."""
 
     def __init__(self, name: str, left: Dim, right: Dim) -> None:
-        super().__init__((name, left, right), (1, name, hash((_digest(left), _digest(right)))))
+        super().__init__((1, name, hash((_digest(left), _digest(right)))))
         self.name, self.left, self.right = name, left, right
-
-    @cached_property
-    def symbols(self) -> frozenset[Symbol]:
-        return symbols(self.left, self.right)
+        self.symbols = symbols(left, right)
 
     @cached_property
     def bounds(self) -> tuple[float, float]:
@@ -175,6 +157,9 @@ class Operation(Atom):
     def as_factor(self) -> str:
         return repr(self) if self.name in ("min", "max") else f"({self})"
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Operation, (self.name, self.left, self.right)
+
     def __repr__(self) -> str:
         if self.name in ("min", "max"):
             return f"{self.name}({self.left}, {self.right})"
@@ -189,7 +174,11 @@ def terms(dim: Dim) -> tuple[Term, ...]:
 
 
 def symbols(*dims: Dim) -> frozenset[Symbol]:
-    return frozenset().union(*(dim.symbols for dim in dims if not isinstance(dim, int)))
+    found = _NO_SYMBOLS
+    for dim in dims:
+        if not isinstance(dim, int):
+            found = found | dim.symbols if found else dim.symbols
+    return found
 
 
 def depth(dim: Dim) -> int:
@@ -217,10 +206,7 @@ def from_terms(some: Iterable[Term]) -> Dim:
 
 
 def product(dims: Iterable[Dim]) -> Dim:
-    result: Dim = 1
-    for dim in dims:
-        result = result * dim
-    return result
+    return reduce(operator.mul, dims, 1)
 
 
 def floor_div(a: Dim, b: Dim) -> Dim:
@@ -271,7 +257,7 @@ def map_atoms(dim: Dim, replace: Callable[[Atom], Dim]) -> Dim:
 
 def substitute(dim: Dim, values: Mapping[Symbol, Dim]) -> Dim:
     """`dim` with some of its symbols replaced."""
-    if isinstance(dim, int) or not any(symbol in values for symbol in dim.symbols):
+    if isinstance(dim, int) or values.keys().isdisjoint(dim.symbols):
         return dim
 
     def replace(atom: Atom) -> Dim:
@@ -309,8 +295,9 @@ def slope(dim: Dim, symbol: Symbol) -> Dim | None:
 
 def at_most(a: Dim, b: Dim) -> bool:
     """Whether `a <= b` for every value of the symbols. False means only that we found no proof."""
-    if isinstance(a, int) and isinstance(b, int):
-        return a <= b
+    (low, high), (least, most) = bounds(a), bounds(b)
+    if high <= least or low > most:
+        return high <= least
     return _never_negative(b - a, _PROOF_DEPTH)
 
 
@@ -383,6 +370,29 @@ def _divide(a: Dim, b: Dim) -> tuple[Dim, Dim]:
     return quotient + Operation("//", rest, b), remainder
 
 
+@lru_cache(_CACHED)
+def _add(a: Dim, b: Dim, scale: int) -> Dim:
+    """`a + scale*b`."""
+    if not isinstance(b, int):
+        return _collect([*terms(a), *[(monomial, scale * c) for monomial, c in b.terms]])
+    *head, (monomial, last) = terms(a)  # a constant term is always the last
+    if monomial:
+        return Polynomial((*terms(a), ((), scale * b)))
+    last += scale * b
+    return _canonical([*head, ((), last)] if last else head)
+
+
+@lru_cache(_CACHED)
+def _multiply(a: Polynomial, b: Dim) -> Dim:
+    if isinstance(b, int):
+        return _canonical([(monomial, c * b) for monomial, c in a.terms if b])
+    return _collect(
+        (tuple(sorted(left + right, key=_atom_order)), c * d)
+        for left, c in a.terms
+        for right, d in b.terms
+    )
+
+
 def _long_division(a: Dim, b: Dim) -> tuple[Dim, Dim]:
     """Some `(q, r)` with `a == q*b + r`, in which `q` takes every term that `b` divides."""
     leading, scale = terms(b)[0]
@@ -442,12 +452,15 @@ def _term_order(term: Term) -> tuple[int, list[tuple[int, str, int]]]:
     return -len(term[0]), [atom.order for atom in term[0]]
 
 
+@lru_cache(_CACHED)
 def _digest(dim: Dim) -> int:
     """A hash that is the same in every process, so that canonical order is too."""
     return zlib.crc32(repr([([atom.order for atom in m], c) for m, c in terms(dim)]).encode())
 
 
 def _times(a: tuple[float, float], b: tuple[float, float]) -> tuple[float, float]:
+    if a[0] >= 0 and b[0] >= 0 and a[1] and b[1]:
+        return a[0] * b[0], a[1] * b[1]
     ends = [x * y if x and y else 0 for x in a for y in b]
     return min(ends), max(ends)
 

@@ -113,7 +113,7 @@ class Contract:
         return self.name
 
 
-@dataclass(eq=False, repr=False)
+@dataclass(eq=False, repr=False, slots=True)
 class Value:
     """A tensor: a graph's input, a node's result, or a constant that belongs to no graph.
 
@@ -178,7 +178,7 @@ class Value:
         return f"<{self.type} from {self.node.op}>" if self.node else f"<{self.type}>"
 
 
-@dataclass(eq=False, repr=False)
+@dataclass(eq=False, repr=False, slots=True)
 class Node:
     op: Contract
     inputs: tuple[Value, ...]
@@ -293,12 +293,12 @@ class Module:
 
 
 def map_dims(attribute: Any, change: Callable[[Dim], Dim]) -> Any:
-    """An attribute, or a mapping of them, with `change` applied to each symbolic dim."""
+    """An attribute, or a dict of them, with `change` applied to each symbolic dim."""
     if isinstance(attribute, Polynomial):
         return change(attribute)
     if isinstance(attribute, tuple):
-        return tuple(map_dims(item, change) for item in attribute)
-    if isinstance(attribute, Mapping):
+        return tuple([n if type(n) is int else map_dims(n, change) for n in attribute])
+    if isinstance(attribute, dict):
         return {name: map_dims(item, change) for name, item in attribute.items()}
     return attribute
 

@@ -55,6 +55,10 @@ class Sizes:
     def guards(self) -> tuple[Guard, ...]:
         return tuple(self._guards)
 
+    @property
+    def has_removed_symbols(self) -> bool:
+        return bool(self._solved)
+
     def free_axis(self, input_name: str, axis: int) -> Dim:
         """A symbol for an input's axis. Usual code takes it to be at least 1."""
         if self.shapes is not None and self.shapes[input_name][axis] == 0:

@@ -31,15 +31,16 @@ def _verify_graph(graph: Graph, symbols: set[Symbol]) -> None:
 
     def define(values: tuple[Value, ...], where: object) -> None:
         for value in values:
-            _expect(value not in defined, f"{where} defines {value} a second time")
-            _expect(dims.symbols(*value.shape) <= symbols, f"{where} has an unbound size")
+            if value in defined:
+                raise BrokenGraph(f"{where} defines {value} a second time")
+            if not dims.symbols(*value.shape) <= symbols:
+                raise BrokenGraph(f"{where} has an unbound size")
             defined.add(value)
 
     def use(values: tuple[Value, ...], where: object) -> None:
         for value in values:
-            _expect(
-                value.literal is not None or value in defined, f"{where} uses undefined {value}"
-            )
+            if value.literal is None and value not in defined:
+                raise BrokenGraph(f"{where} uses undefined {value}")
 
     define(graph.inputs, "the graph")
     for node in graph.nodes:
@@ -59,8 +60,10 @@ def _verify_types(node: Node) -> None:
         raise BrokenGraph(f"{node}: {invalid}") from None
     expected = (inferred,) if isinstance(inferred, TensorType) else inferred
     found = tuple(value.type for value in node.outputs)
-    _expect(found == expected, f"{node} gives {found}, but its contract says {expected}")
-    _expect(all(value.node is node for value in node.outputs), f"{node} has a stray result")
+    if found != expected:
+        raise BrokenGraph(f"{node} gives {found}, but its contract says {expected}")
+    if any(value.node is not node for value in node.outputs):
+        raise BrokenGraph(f"{node} has a stray result")
 
 
 def _expect(condition: bool, problem: str) -> None:
