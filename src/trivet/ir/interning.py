@@ -12,9 +12,15 @@ _T = TypeVar("_T")
 
 _instances: WeakValueDictionary[Hashable, object] = WeakValueDictionary()
 _adding = threading.RLock()
-os.register_at_fork(
-    before=_adding.acquire, after_in_parent=_adding.release, after_in_child=_adding.release
-)
+
+
+def _unlock() -> None:
+    """A forked child lacks the thread that may have been adding."""
+    global _adding
+    _adding = threading.RLock()
+
+
+os.register_at_fork(after_in_child=_unlock)
 
 
 class Interned(type):

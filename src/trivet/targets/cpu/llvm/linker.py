@@ -1,4 +1,4 @@
-"""Resolves an ELF object's relocations, which leaves a flat image that runs at any page."""
+"""Resolves the relocations of ELF objects, which leaves a flat image that runs at any page."""
 
 from __future__ import annotations
 
@@ -59,9 +59,18 @@ _PATCHES: dict[str, dict[int, Patch]] = {
 }
 
 
-def link(data: bytes) -> Image:
+def link(*objects: bytes) -> Image:
+    """Lays objects end to end. None may refer to another."""
+    code, entries = bytearray(), {}
+    for data in objects:
+        entries.update(_append(code, data))
+    return Image(bytes(code), entries)
+
+
+def _append(code: bytearray, data: bytes) -> dict[str, int]:
+    """Adds an object to `code`, and gives the offsets of its functions."""
     elf = ELFFile(io.BytesIO(data))
-    sections, code, starts = list(elf.iter_sections()), bytearray(), {}
+    sections, starts = list(elf.iter_sections()), {}
     for number, section in enumerate(sections):
         if section["sh_flags"] & SH_FLAGS.SHF_ALLOC and section.name != ".eh_frame":
             code += bytes(-len(code) % max(section["sh_addralign"], 1))
@@ -82,9 +91,8 @@ def link(data: bytes) -> Image:
             target = addresses[relocation["r_info_sym"]] + relocation["r_addend"]
             word = int.from_bytes(code[place : place + 4], "little")
             code[place : place + 4] = patch(word, target, place).to_bytes(4, "little")
-    entries = {
+    return {
         symbol.name: address
         for symbol, address in zip(symbols, addresses, strict=True)
         if symbol["st_info"]["type"] == "STT_FUNC"
     }
-    return Image(bytes(code), entries)

@@ -1,0 +1,34 @@
+"""What holds for the whole process while one of its threads compiles."""
+
+from __future__ import annotations
+
+import gc
+import os
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+# A child that was forked during a compile would inherit LLVM's locks, held. This is the only lock
+# that a fork waits for: with two, it could take them in the opposite order to the compiler.
+_lock = threading.RLock()
+os.register_at_fork(
+    before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
+)
+
+
+@contextmanager
+def compiling() -> Iterator[None]:
+    """Other compiles, forks and the cycle collector wait until the block ends. Blocks may nest.
+
+    The collector would walk the growing graph again and again. As it is, all that the block made
+    is still young at the end, so one quick collection frees what it dropped.
+    """
+    with _lock:
+        collects = gc.isenabled()
+        try:
+            gc.disable()
+            yield
+        finally:
+            if collects:
+                gc.enable()
+                gc.collect(0)
