@@ -130,6 +130,13 @@ class KernelBuilder:
             return value
         return self._let(Type(dtype, value.width), "bitcast", value)
 
+    def regroup(self, value: Expr, dtype: DType) -> Expr:
+        """The same bytes as elements of another size, the lowest byte first."""
+        if value.dtype is dtype:
+            return value
+        width = value.width * value.dtype.size // dtype.size
+        return self._let(Type(dtype, width), "bitcast", value)
+
     def broadcast(self, value: Expr, width: int) -> Expr:
         """Repeats a scalar. A vector is left as it is."""
         if value.width != 1 or width == 1:

@@ -27,6 +27,30 @@ class Op:
     compares: bool = False
 
 
+@dataclass(frozen=True)
+class Dot:
+    """Opens i32 words `a` and `b` into smaller integers, and adds their products to a third."""
+
+    left: DType
+    right: DType
+    saturates: bool = False
+    """Whether the sum of each two neighbouring products is first clamped to i16."""
+
+    def __call__(self, a: Array, b: Array, total: Array) -> Array:
+        left, right = a.view(self.left.numpy), b.view(self.right.numpy)
+        pairs = (left.astype(np.int64) * right).reshape(total.size, -1, 2).sum(2)
+        pairs = pairs.clip(-(2**15), 2**15 - 1) if self.saturates else pairs
+        return np.asarray((total + pairs.sum(1)).astype(np.int32))
+
+
+DOTS = {
+    "dot_u8": Dot(dtypes.u8, dtypes.i8),
+    "dot_u8_saturating": Dot(dtypes.u8, dtypes.i8, saturates=True),
+    "dot_i8": Dot(dtypes.i8, dtypes.i8),
+    "dot_i16": Dot(dtypes.i16, dtypes.i16),
+}
+
+
 def divide(a: Array, b: Array) -> Array:
     """Integers round toward zero, wrap on overflow, and give 0 for a zero divisor."""
     if a.dtype.kind not in "iu":
@@ -134,6 +158,7 @@ OPS = {
     "ne": Op(2, ANY, np.not_equal, compares=True),
     "lt": Op(2, ANY, np.less, compares=True),
     "le": Op(2, ANY, np.less_equal, compares=True),
+    **{name: Op(3, frozenset({dtypes.i32}), dot) for name, dot in DOTS.items()},
 }
 """Beside these, a `Let` may be a `select`, `cast`, `bitcast` or `any`, which mix types."""
 

@@ -115,7 +115,7 @@ class _Checker:
             for choice in operands[1:]:
                 self._typed(choice, result.type)
         elif op == "bitcast":
-            fits = first.dtype.bits == result.dtype.bits
+            fits = first.dtype.bits * first.width == result.dtype.bits * result.width
             _expect(fits and dtypes.boolean not in (first.dtype, result.dtype), "sizes differ")
         elif op != "cast":
             rule = semantics.OPS[op]

@@ -14,8 +14,10 @@ from trivet.ir.dims import Dim, Symbol
 from trivet.kir import nodes, softfloat
 from trivet.kir.builder import KernelBuilder
 from trivet.kir.nodes import Buffer, Expr, Kernel, Type, Variable
+from trivet.kir.semantics import DOTS
 from trivet.plan.providers import Isa
 from trivet.targets.cpu.llvm.arithmetic import arithmetic
+from trivet.targets.cpu.llvm.dots import dot
 from trivet.targets.cpu.llvm.system import system
 from trivet.targets.cpu.llvm.writer import Writer, literal, suffix, type_name
 
@@ -78,6 +80,8 @@ class _Function:
         match statement:
             case nodes.Let(result, op, operands) if op in self._soft:
                 values[result] = self._in_software(op, operands)
+            case nodes.Let(result, op, operands) if op in DOTS:
+                values[result] = dot(w, self._isa, op, result.type, list(map(self._get, operands)))
             case nodes.Let(result, op, operands):
                 given = list(map(self._get, operands))
                 values[result] = arithmetic(w, op, operands[-1].type, result.type, given)
