@@ -4,6 +4,10 @@
 class Error(Exception):
     """The base of every error that trivet raises on purpose."""
 
+    def __reduce__(self) -> tuple[object, ...]:
+        """By its arguments and attributes, whatever its class's constructor takes."""
+        return _restored, (type(self), self.args), self.__dict__
+
 
 class ModelError(Error):
     """The model is damaged or breaks its specification."""
@@ -19,3 +23,7 @@ class InputError(Error):
 
 class ResourceError(Error):
     """A memory, size or time limit would be passed, or the device is missing."""
+
+
+def _restored(kind: type[Error], arguments: tuple[object, ...]) -> Error:
+    return kind.__new__(kind, *arguments)

@@ -106,7 +106,7 @@ def test_a_guard_on_the_batch_size_splits_the_pack(runs):
 
 def test_packs_stay_within_the_memory_limit(runs):
     needed = trivet.load(SCALED).memory(scaled(1, 1000)).total
-    model = trivet.load(SCALED, memory_limit=10 * needed)
+    model = trivet.load(SCALED, memory_limit=13 * needed)
     callers = [scaled(1, 1000, seed=seed) for seed in range(12)]
     results = model.run_batch(callers)
     assert runs == [(3, 1000)] * 4
@@ -114,7 +114,7 @@ def test_packs_stay_within_the_memory_limit(runs):
 
 
 def test_packs_stay_small(runs, monkeypatch):
-    monkeypatch.setattr(batching, "PACK_BYTES", 50_000)
+    monkeypatch.setattr(batching, "PACK_BYTES", 65_000)
     trivet.load(SCALED).run_batch([scaled(1, 1000)] * 8)
     assert runs == [(4, 1000)] * 2
 

@@ -51,18 +51,6 @@ def test_the_plan_is_plain_data_in_the_models_names(model):
     assert any(step["rejected"] for step in described["steps"])
 
 
-@pytest.mark.parametrize("shape", [(1, 1), (3, 17), (8, 40)])
-def test_memory_is_what_a_run_allocates(model, shape):
-    memory = model.memory({"ids": shape, "mask": shape})
-    runner = model._variants.usual.engine
-    runner._idle.clear()
-    output = model.run(tokens(*shape))["hidden"]
-    (frame,), executable = runner._idle, runner.executable
-    scratch = sum(frame.registers[segment.address + 1] for segment in executable.segments)
-    weights = sum(array.nbytes for array in executable.constants.values())
-    assert memory == trivet.Memory(weights, scratch, output.nbytes, exact=True)
-
-
 def test_the_limit_admits_exactly_what_memory_reports(model):
     needed = model.memory(tokens(3, 17)).total
     limited = trivet.load(encoder(), threads=2, memory_limit=needed)

@@ -95,8 +95,9 @@ def run_fenced(executable, inputs, threads=1, side="end"):
         words[register] = address_of(buffer)
     registers = np.array(words, np.int64)
     try:
-        if status := pool.run(address_of(executable.table), address_of(registers)):
-            raise RunFailed(Status(status), int(registers[Register.FOUND]))
+        while status := pool.run(address_of(executable.table), address_of(registers)):
+            if status != Status.PAUSED:
+                raise RunFailed(Status(status), int(registers[Register.FOUND]))
         outputs = [np.empty(registers[list(r.port.shape)], dtype) for r, dtype in results]
         for output, (result, _) in zip(outputs, results, strict=True):
             ctypes.memmove(address_of(output), int(registers[result.port.address]), output.nbytes)

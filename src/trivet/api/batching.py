@@ -17,7 +17,7 @@ from trivet.runtime.packing import Packing
 from trivet.runtime.runner import Call, Context, now, timed_out
 
 PACK_BYTES = 32 << 20
-"""The most that a pack's inputs, scratch and outputs may take. Larger ones fall out of cache."""
+"""The most that a pack's copies, scratch and outputs may take. Larger ones fall out of cache."""
 _COMPARED_WHOLE = 1024
 
 Outcome = list[Any] | Error
@@ -109,7 +109,8 @@ class Batch:
         memory, room = call.memory, PACK_BYTES
         if self._limit is not None:
             room = max(1, min(room, self._limit - memory.weights))
-        return -(-(copied + memory.scratch + memory.outputs) // room)
+        # The outputs are there twice while they are split among the callers.
+        return -(-(copied + memory.scratch + 2 * memory.outputs) // room)
 
 
 def _groups(requests: Sequence[Request]) -> list[list[Request]]:

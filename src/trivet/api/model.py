@@ -11,7 +11,6 @@ from typing import TYPE_CHECKING, Any, Literal, overload
 
 import numpy as np
 
-from trivet.api.batching import Batch, Request
 from trivet.api.settings import Settings
 from trivet.api.variant import Variant
 from trivet.api.variants import Variants
@@ -19,7 +18,6 @@ from trivet.errors import Error, InputError
 from trivet.runtime import arguments, boundary
 from trivet.runtime.executable import TensorSpec
 from trivet.runtime.machine import machine_memory
-from trivet.runtime.objects import Objects
 from trivet.runtime.report import Memory, Plan
 from trivet.runtime.runner import NO_CONTEXT, Call, Context, now
 
@@ -33,11 +31,17 @@ class Model:
     """A compiled model, made by `trivet.load`. Many threads may use one at the same time."""
 
     def __init__(self, frontend: Frontend, settings: Settings) -> None:
-        self._settings, self._variants = settings, Variants(frontend, settings)
+        self._frontend, self._settings = frontend, settings
+        self._variants = Variants(frontend, settings)
         self._signature = signature = self._variants.signature
         self._specs = {spec.name: spec for spec in signature.inputs + signature.defaults}
         self._usual_names = {spec.name for spec in signature.inputs}
         self._output_names = [spec.name for spec in signature.outputs]
+        plain = not signature.states and all(spec.is_numeric for spec in signature.inputs)
+        self._dtypes = {spec.name: spec.dtype for spec in signature.inputs} if plain else None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Model, (self._frontend, self._settings)
 
     @property
     def inputs(self) -> list[TensorSpec]:
@@ -70,9 +74,9 @@ class Model:
     ) -> dict[str, Any]:
         """The outputs for these inputs, by name and in the model's order. The caller owns them.
 
-        With `outputs`, only those are returned. A `timeout`, in seconds, is checked between steps,
-        and starts once any compiling is done. Raises `InputError` for a wrong name, dtype, shape or
-        index, and `ResourceError` past a limit. The model stays usable after either.
+        With `outputs`, only those are returned. A `timeout`, in seconds, starts once any compiling
+        is done. Raises `InputError` for a wrong name, dtype, shape or index, and `ResourceError`
+        past a limit. The model stays usable after either.
         """
         wanted = None if outputs is None else self._wanted(outputs)
         inputs, shapes = self._checked(feeds)
@@ -114,6 +118,8 @@ class Model:
         `explain().batching` tells. The `timeout` is for them all. The error of the first caller
         that fails is raised, or with `return_errors` each stands in place of its caller's outputs.
         """
+        from trivet.api.batching import Batch, Request
+
         if isinstance(feeds, Mapping | str) or not isinstance(feeds, Iterable):
             raise InputError(
                 f"run_batch takes a list with a dict for each caller, not a {type(feeds).__name__}."
@@ -168,6 +174,8 @@ class Model:
         return [spec for spec in specs if not spec.optional or feeds[spec.name] is not None]
 
     def _checked(self, feeds: Mapping[str, Any]) -> tuple[dict[str, Any], arguments.Shapes]:
+        if self._dtypes is not None and (ready := arguments.as_they_are(self._dtypes, feeds)):
+            return ready
         specs, inputs, shapes = self._given(feeds), {}, {}
         if self._signature.states:
             arguments.check_states(specs, feeds, self._signature.states)
@@ -199,21 +207,25 @@ class Model:
         return self._variants.prepare(shapes, arrays)
 
     def _named(self, arrays: Sequence[Any], wanted: Sequence[str] | None) -> dict[str, Any]:
-        results = dict(zip(self._output_names, arrays, strict=True))
+        results = {}
+        for position, name in enumerate(self._output_names):  # twice as fast as a dict of a zip
+            results[name] = arrays[position]
         return results if wanted is None else {name: results[name] for name in wanted}
 
     def _execute(
         self, variant: Variant, call: Call, inputs: Mapping[str, Any], context: Context
     ) -> list[Any]:
         if variant.texts is None:
-            return variant.engine.run(call, list(inputs.values()), context)
+            return variant.engine.run(call, [*inputs.values()], context)
+        from trivet.runtime.objects import Objects
+
         room = (self._settings.memory_limit or machine_memory()) - call.memory.total
         objects = Objects(variant.texts, room)
         arrays = [
             boundary.encode(self._specs[name], item, call.shapes[name], objects)
             for name, item in inputs.items()
         ]
-        results = variant.engine.run(call, arrays, replace(context, objects=objects))
+        results = variant.engine.run(call, arrays, context._replace(objects=objects))
         pairs = zip(variant.signature.outputs, results, strict=True)
         return [boundary.decode(spec, result, objects) for spec, result in pairs]
 

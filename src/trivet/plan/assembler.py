@@ -30,7 +30,7 @@ from trivet.runtime.executable import (
     Result,
     Segment,
 )
-from trivet.runtime.table import LARGEST_SIZE, Opcode, Register
+from trivet.runtime.table import LARGEST_SIZE, SEGMENT_REGISTERS, Opcode, Register
 
 _OPCODES = {
     "//": Opcode.DIVIDE,
@@ -149,7 +149,7 @@ class _Assembler:
     def _place_scratch(self) -> list[Segment]:
         segments = []
         for size in self._arena.segments:
-            address, _capacity = self._new(), self._new()
+            address, *_ = (self._new() for _ in range(SEGMENT_REGISTERS))
             segments.append(Segment(address, None if size is None else self._size(size)))
         arena = segments[0]
         assert arena.size is not None
@@ -224,7 +224,10 @@ class _Assembler:
                     self._set_sizes(values)
                 case steps.Swap(first, second):
                     a, b = self._address(first), self._address(second)
-                    body += [Opcode.SWAP, a, b, Opcode.SWAP, a + 1, b + 1]
+                    for offset in range(SEGMENT_REGISTERS):
+                        body += [Opcode.SWAP, a + offset, b + offset]
+                case steps.Tally(ledger, entry, operations, traffic):
+                    body += [Opcode.TALLY, *map(self._size, (ledger, entry, operations, traffic))]
                 case steps.Branch(flag, then, otherwise):
                     with self._skipped_by(self._jump(Opcode.JUMP_UNLESS, self._address(flag))):
                         self._steps(then)

@@ -2,18 +2,36 @@
 
 from __future__ import annotations
 
-import difflib
 from collections.abc import Iterable, Mapping, Sequence, Set
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from trivet.errors import InputError, ResourceError
 from trivet.runtime.executable import Condition, Source, TensorSpec
 
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
 Shapes = Mapping[str, tuple[int, ...]]
 _MOST_LISTED = 100
+_READABLE = 0x101
+"""NumPy's flags for an array that is C-contiguous and aligned."""
+
+
+def as_they_are(
+    dtypes: Mapping[str, np.dtype[Any]], feeds: Mapping[str, Any]
+) -> tuple[dict[str, Any], Shapes] | None:
+    """The inputs in order and their shapes, if they are just these and kernels can read them."""
+    if type(feeds) is not dict or len(feeds) != len(dtypes):
+        return None
+    inputs, shapes = {}, {}
+    for name, dtype in dtypes.items():
+        x = feeds.get(name)
+        if type(x) is not np.ndarray or x.dtype != dtype or ~x.flags.num & _READABLE:
+            return None
+        inputs[name], shapes[name] = x, x.shape
+    return inputs, shapes
 
 
 def check_states(specs: Sequence[TensorSpec], feeds: Mapping[str, Any], states: Set[str]) -> None:
@@ -55,6 +73,8 @@ def check_names(specs: Sequence[TensorSpec], given: Mapping[str, Any]) -> None:
 def unknown_name(
     kind: str, name: object, names: Sequence[str], likely: Sequence[str]
 ) -> InputError:
+    import difflib
+
     close = difflib.get_close_matches(str(name), likely, n=1)
     fix = f"did you mean {close[0]!r}?" if close else "use one of those names, or leave it out."
     return InputError(

@@ -4,15 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from trivet.errors import InputError
 from trivet.runtime.arguments import as_array
 from trivet.runtime.executable import TensorSpec
-from trivet.runtime.objects import Objects, Tensors
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+    from trivet.runtime.objects import Objects
 
 
 def stand_in(spec: TensorSpec, given: Any) -> tuple[Any, tuple[int, ...]]:
@@ -37,6 +40,8 @@ def stand_in(spec: TensorSpec, given: Any) -> tuple[Any, tuple[int, ...]]:
 
 
 def encode(spec: TensorSpec, checked: Any, shape: tuple[int, ...], objects: Objects) -> Any:
+    from trivet.runtime.objects import Tensors
+
     if spec.kind == "tensor":
         return objects.numbers(checked.flat, checked.shape) if spec.dtype == object else checked
     if spec.kind == "sequence":

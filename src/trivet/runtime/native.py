@@ -8,13 +8,15 @@ import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from trivet.errors import ResourceError
 from trivet.runtime.executable import Image
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
 
 libc = ctypes.CDLL(None, use_errno=True)
 libc.mprotect.argtypes = [ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int]
@@ -71,6 +73,10 @@ def default_float_mode() -> Iterator[None]:
 
 def address_of(array: NDArray[Any]) -> int:
     return array.ctypes.data
+
+
+def function_address(library: ctypes.CDLL, name: str) -> int:
+    return ctypes.c_void_p.from_buffer(library[name]).value or 0
 
 
 def _pages(size: int) -> mmap.mmap:

@@ -9,8 +9,9 @@ import threading
 import time
 
 from trivet.errors import ResourceError
+from trivet.runtime.builtin import Builtins
 from trivet.runtime.executable import Image
-from trivet.runtime.native import LoadedImage, libc
+from trivet.runtime.native import LoadedImage, function_address, libc
 from trivet.runtime.table import LIBRARY, POOL_WORDS, Pool, Seat
 
 _LINE = 128
@@ -21,24 +22,24 @@ class ThreadPool:
 
     def __init__(self, driver: Image) -> None:
         self._code = LoadedImage(driver)
-        # Workers may still be spinning when Python tears its objects down at exit.
-        ctypes.pythonapi.Py_IncRef(ctypes.py_object(self._code))
+        # Workers may still be spinning, and calls running, when Python tears its objects down.
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(self))
         block: int = libc.calloc(8 * POOL_WORDS + _LINE, 1)
         self.address = block + -block % _LINE
         self.words = (ctypes.c_int64 * POOL_WORDS).from_address(self.address)
-        self.run = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p, ctypes.c_void_p)(
-            self._code.entries["run"]
-        )
+        native = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_int64, ctypes.c_int64)
+        self.run, self.release = (native(self._code.entries[x]) for x in ("run", "release"))
+        self.builtins = Builtins(self._code.entries)
         self._reset()
         os.register_at_fork(after_in_child=self._reset)
 
     def _reset(self) -> None:
         """Starts with no workers, as a forked child must."""
+        ctypes.memset(self.address, 0, 8 * POOL_WORDS)
         self.threads = 1
         self._growing = threading.Lock()
-        ctypes.memset(self.address, 0, 8 * POOL_WORDS)
         for position, name in enumerate(LIBRARY):
-            self.words[position] = ctypes.cast(getattr(libc, name), ctypes.c_void_p).value or 0
+            self.words[position] = function_address(libc, name)
         self.words[Pool.CLOCK] = time.CLOCK_MONOTONIC
         libc.pthread_mutex_init(ctypes.c_void_p(self.address + 8 * Pool.MUTEX), None)
 

@@ -6,38 +6,43 @@ import ctypes
 import math
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from trivet.errors import Error, ResourceError
 from trivet.runtime import arguments
 from trivet.runtime.arguments import Shapes
 from trivet.runtime.executable import Executable, GuardSite, HostSite, IndexSite, Port
-from trivet.runtime.host import steps
+from trivet.runtime.frames import Frame
 from trivet.runtime.machine import machine_memory
 from trivet.runtime.native import LoadedImage, address_of
-from trivet.runtime.objects import Objects
-from trivet.runtime.pool import ThreadPool, shared_pool
+from trivet.runtime.pool import shared_pool
 from trivet.runtime.report import Memory
-from trivet.runtime.table import LARGEST_SIZE, Pool, Register, Status, work_out_sizes
+from trivet.runtime.table import LARGEST_SIZE, Register, Status, work_out_sizes
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+    from trivet.runtime.objects import Objects
+
+_CALLS_PER_TRIM = 16
+_RESUME, _DEADLINE = int(Register.RESUME), int(Register.DEADLINE)
 
 
-@dataclass(frozen=True)
-class Call:
+class Call(NamedTuple):
     """All that follows from the shapes of a call's inputs."""
 
     shapes: Shapes
     sizes: dict[int, int]
     """The registers that take those shapes."""
-    output_shapes: tuple[tuple[int, ...] | None, ...]
+    outputs: tuple[tuple[tuple[int, ...], np.dtype[Any]], ...]
+    """The shape and dtype of each output that is allocated before the run."""
     memory: Memory
+    """What it is known to need."""
 
 
-@dataclass(frozen=True)
-class Context:
+class Context(NamedTuple):
     """What one run has beside its arrays."""
 
     objects: Objects | None = None
@@ -59,13 +64,23 @@ class Runner:
     def __init__(self, executable: Executable, threads: int, memory_limit: int | None) -> None:
         self.executable, self._threads, self._limit = executable, threads, memory_limit
         self._sizing = executable.table[: executable.sizing].tolist()
-        self._first = executable.registers.tolist()
-        self._first[Register.THREADS] = threads
         self._weights = sum(array.nbytes for array in executable.constants.values())
-        self._code = LoadedImage(executable.kernels)
-        self._pool = shared_pool(executable.driver)
-        self._table = address_of(executable.table)
-        self._idle: list[_Frame] = []
+        self._code, self._pool = LoadedImage(executable.kernels), shared_pool(executable.driver)
+        self._first = first = executable.registers.copy()
+        first[Register.THREADS], first[Register.ROOM] = threads, machine_memory()
+        first[Register.CODE], first[Register.POOL] = self._code.address, self._pool.address
+        for register, array in executable.constants.items():
+            first[register] = address_of(array)
+        self._allocated = [
+            (result.port, dtype)
+            for result, dtype in zip(executable.results, executable.output_dtypes, strict=True)
+            if result.known and result.state is None
+        ]
+        self._allocates_all = len(self._allocated) == len(executable.results)
+        ports = [port.address for port in (*executable.inputs, *(p for p, _ in self._allocated))]
+        self._run_steps = self._pool.builtins.bind(address_of(executable.table), ports)
+        self._idle: list[Frame] = []
+        self._until_trim = _CALLS_PER_TRIM
 
     @property
     def constants(self) -> list[NDArray[Any]]:
@@ -73,7 +88,7 @@ class Runner:
 
     def prepare(self, shapes: Shapes) -> Call | None:
         """None if this executable is not for these shapes, though they may be valid."""
-        executable, registers = self.executable, self._first.copy()
+        executable, registers = self.executable, self._first.tolist()
         sizes = {
             register: size
             for port, shape in zip(executable.inputs, shapes.values(), strict=True)
@@ -87,57 +102,87 @@ class Runner:
             if not registers[site.invalid]:
                 return None
             raise self._failure(failed, registers, shapes)
-        output_shapes = tuple(
-            tuple(registers[size] for size in result.port.shape) if result.known else None
-            for result in executable.results
-        )
-        made = zip(executable.results, executable.output_dtypes, output_shapes, strict=True)
-        outputs = sum(
-            math.prod(shape) * dtype.itemsize
-            for result, dtype, shape in made
-            if shape is not None and result.state is None
+        outputs = tuple(
+            (tuple(registers[size] for size in port.shape), dtype)
+            for port, dtype in self._allocated
         )
         known = [registers[s.size] for s in executable.segments if s.size is not None]
-        exact = len(known) == len(executable.segments) and None not in output_shapes
-        memory = Memory(self._weights, sum(known), outputs, exact)
-        return Call(shapes, sizes, output_shapes, memory)
+        memory = Memory(
+            self._weights,
+            scratch=self._first.nbytes + sum(known),
+            outputs=sum(math.prod(shape) * dtype.itemsize for shape, dtype in outputs),
+            exact=len(known) == len(executable.segments)
+            and all(result.known for result in executable.results),
+        )
+        return Call(shapes, sizes, outputs, memory)
 
     def run(
         self, call: Call, inputs: Sequence[NDArray[Any]], context: Context = NO_CONTEXT
     ) -> list[NDArray[Any]]:
-        executable = self.executable
-        check_memory(call.memory, self._limit)
+        """The inputs must be contiguous and aligned, of the call's shapes and the ports' dtypes."""
         if self._pool.threads < self._threads:
             self._pool.grow(self._threads)
-        outputs = self._allocate_outputs(call, inputs)
-        frame = self._take_frame()
+        try:
+            frame = self._idle.pop()
+        except IndexError:
+            frame = Frame(self._first, self.executable.segments, self._pool)
         try:
             registers = frame.registers
-            for register, size in call.sizes.items():
-                registers[register] = size
-            for port, array in zip(executable.inputs, inputs, strict=True):
-                registers[port.address] = address_of(array)
-            for result, output in zip(executable.results, outputs, strict=True):
-                if output is not None:
-                    registers[result.port.address] = address_of(output)
-            if self._limit is not None:
-                frame.limit(self._limit - self._weights - call.memory.outputs, call)
-            registers[Register.RESUME], registers[Register.DEADLINE] = 0, context.deadline
-            while status := self._pool.run(self._table, frame.address):
+            if frame.sized_for is call:
+                registers[_RESUME] = self.executable.sizing
+            else:
+                self._size(frame, call)
+            registers[_DEADLINE] = context.deadline
+            outputs = []
+            try:
+                for shape, dtype in call.outputs:
+                    outputs.append(np.empty(shape, dtype))
+            except (MemoryError, ValueError):
+                raise out_of_memory(call.memory.outputs) from None
+            while status := self._run_steps(frame.words, *inputs, *outputs):
                 if status == Status.HOST:
                     self._host_step(registers, context)
                 elif status == Status.TIMED_OUT:
                     raise timed_out(context)
                 elif status != Status.PAUSED:
                     raise self._error(Status(status), registers, call)
-            return [
-                self._found_output(position, frame) if output is None else output
-                for position, output in enumerate(outputs)
-            ]
+            if self._limit is None or call.memory.exact:
+                frame.sized_for = call
+            return outputs if self._allocates_all else self._results(frame, inputs, outputs)
         finally:
             self._idle.append(frame)
+            self._until_trim -= 1
+            if self._until_trim <= 0:
+                self._trim()
+
+    def _size(self, frame: Frame, call: Call) -> None:
+        """Readies a frame to work out a call's sizes, if the call is within the limits."""
+        check_memory(call.memory, self._limit)
+        frame.sized_for, registers = None, frame.registers
+        registers[_RESUME] = 0
+        for register, size in call.sizes.items():
+            registers[register] = size
+        if self._limit is not None:  # what earlier calls left behind must not count against it
+            frame.release()
+            room = self._limit - self._weights - self._first.nbytes - call.memory.outputs
+            registers[Register.ROOM] = min(room, machine_memory())
+
+    def _trim(self) -> None:
+        """Gives back the idle scratch that the last calls had no use for."""
+        self._until_trim = _CALLS_PER_TRIM
+        taken = []
+        try:
+            for _ in range(len(self._idle)):
+                taken.append(self._idle.pop())
+                taken[-1].trim()
+        except IndexError:  # other threads have the rest
+            pass
+        finally:
+            self._idle += reversed(taken)
 
     def _host_step(self, registers: Any, context: Context) -> None:
+        from trivet.runtime.host import steps
+
         site = self.executable.sites[registers[Register.SITE]]
         assert isinstance(site, HostSite) and context.objects is not None
         operands = [_view(registers, *place) for place in site.operands]
@@ -145,32 +190,21 @@ class Runner:
         for place, result in zip(site.results, results, strict=True):
             _view(registers, *place)[...] = result
 
-    def _allocate_outputs(
-        self, call: Call, inputs: Sequence[NDArray[Any]]
-    ) -> list[NDArray[Any] | None]:
-        executable = self.executable
-        made = zip(executable.results, executable.output_dtypes, call.output_shapes, strict=True)
-        try:
-            return [
-                inputs[result.state]
-                if result.state is not None
-                else None
-                if shape is None
-                else np.empty(shape, dtype)
-                for result, dtype, shape in made
-            ]
-        except (MemoryError, ValueError):
-            raise out_of_memory(call.memory.outputs) from None
+    def _results(
+        self, frame: Frame, inputs: Sequence[NDArray[Any]], allocated: list[NDArray[Any]]
+    ) -> list[NDArray[Any]]:
+        """All outputs in order: those that were allocated, the states, and those in scratch."""
+        rest = iter(allocated)
+        return [
+            inputs[result.state]
+            if result.state is not None
+            else next(rest)
+            if result.known
+            else self._found_output(position, frame)
+            for position, result in enumerate(self.executable.results)
+        ]
 
-    def _take_frame(self) -> _Frame:
-        try:
-            return self._idle.pop()
-        except IndexError:
-            frame = _Frame(self.executable, self._first, self._pool)
-            frame.registers[Register.CODE] = self._code.address
-            return frame
-
-    def _found_output(self, position: int, frame: _Frame) -> NDArray[Any]:
+    def _found_output(self, position: int, frame: Frame) -> NDArray[Any]:
         """An output whose size only the run could tell, copied out of the scratch."""
         port = self.executable.results[position].port
         dtype = self.executable.output_dtypes[position]
@@ -243,31 +277,3 @@ def out_of_memory(size: int) -> ResourceError:
         f"this call needs {size:,} bytes or more at once, which this machine cannot give.\n"
         f"Fix: pass smaller inputs. Model.memory() tells what a shape needs."
     )
-
-
-class _Frame:
-    """The registers of one call at a time. Its segments are kept for the next."""
-
-    def __init__(self, executable: Executable, first: Sequence[int], pool: ThreadPool) -> None:
-        self._segments = executable.segments
-        self._free = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(pool.words[Pool.FREE])
-        self.registers = (ctypes.c_int64 * len(first))(*first)
-        self.address = ctypes.addressof(self.registers)
-        self._last: Call | None = None
-        self.registers[Register.POOL] = pool.address
-        self.registers[Register.ROOM] = machine_memory()
-        for register, array in executable.constants.items():
-            self.registers[register] = address_of(array)
-
-    def limit(self, room: int, call: Call) -> None:
-        """Lets segments take `room` bytes, none of them for what earlier calls left behind."""
-        if call is not self._last or not call.memory.exact:
-            self.release()
-            self.registers[Register.ROOM], self._last = min(room, machine_memory()), call
-
-    def release(self) -> None:
-        for segment in self._segments:
-            self._free(self.registers[segment.address])
-            self.registers[segment.address] = self.registers[segment.address + 1] = 0
-
-    __del__ = release

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import enum
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 
 class Opcode(enum.IntEnum):
@@ -36,11 +36,16 @@ class Opcode(enum.IntEnum):
     HOST = 13
     """site number: leaves the loop for a step that runs in Python."""
     RETURN = 14
+    TALLY = 15
+    """ledger, entry, a, b: the first two hold addresses. Adds to the entry's four words the
+    nanoseconds since the time at the ledger, 1, a and b, and leaves the time there."""
 
 
 LAUNCH_HEADER = 7
 LARGEST_SIZE = 2**61
 """Arithmetic that passes this fails, so no size or offset ever wraps."""
+SEGMENT_CAPACITY, SEGMENT_WANTED, SEGMENT_REGISTERS = 1, 2, 3
+"""After the register of a segment's address come its bytes, and the most that a step asked for."""
 
 
 class Register(enum.IntEnum):
@@ -73,7 +78,7 @@ class Status(enum.IntEnum):
     OVERFLOW = 4
     TIMED_OUT = 5
     PAUSED = 6
-    """A loop has run for a while, and lets Python handle any signal before it goes on."""
+    """The call has run for a while, and lets Python handle any signal before it goes on."""
     HOST = 7
 
 
@@ -95,33 +100,32 @@ class Pool(enum.IntEnum):
     MUTEX = 16
     OWNED = 32
     """1 while a call is using the workers."""
-    ACTIVE = 48
-    """How many workers may be looking at the job."""
-    EPOCH = 64
-    """Odd while a job is open. The job's description follows."""
-    KERNEL = 65
-    ARGUMENTS = 66
-    TEAM = 67
-    SCRATCH = 68
-    STRIDE = 69
-    CHECK = 80
-    """A check that the job failed, plus 1, and then the value that failed it."""
-    VALUE = 81
-    SEATS = 96
+    SEATS = 48
     """A `Seat` for each thread. The calling thread has the first."""
 
 
 class Seat(enum.IntEnum):
-    CALLED = 0
-    """The last epoch that this worker was asked to join."""
+    STATE = 0
     NEXT = 1
     """The next workgroup of this thread's share of the grid, and the end of that share."""
     END = 2
     ASLEEP = 3
     NUMBER = 4
+    JOB = 5
+    """The address of the launch's description."""
     WAKE = 8
     """A condition variable."""
     WORDS = 16
+
+
+class State(enum.IntEnum):
+    """What a worker is about."""
+
+    IDLE = 0
+    CALLED = 1
+    """It may join a launch. The caller takes this back once no workgroup is left."""
+    WORKING = 2
+    ENDED = 3
 
 
 LIBRARY = (
@@ -138,6 +142,15 @@ LIBRARY = (
 MOST_THREADS = 1024
 POOL_WORDS = Pool.SEATS + Seat.WORDS * MOST_THREADS
 
+_WORDS: dict[int, int] = {
+    Opcode.RESERVE: 3,
+    Opcode.SWAP: 3,
+    Opcode.READ_SIZE: 3,
+    Opcode.JUMP_UNLESS: 3,
+    Opcode.JUMP: 2,
+    Opcode.HOST: 2,
+    Opcode.TALLY: 5,
+}
 _ARITHMETIC: dict[int, Callable[[int, int], int]] = {
     Opcode.ADD: operator.add,
     Opcode.MULTIPLY: operator.mul,
@@ -146,6 +159,17 @@ _ARITHMETIC: dict[int, Callable[[int, int], int]] = {
     Opcode.MINIMUM: min,
     Opcode.MAXIMUM: max,
 }
+
+
+def instructions(table: Sequence[int], position: int = 0) -> Iterator[tuple[int, Sequence[int]]]:
+    """The position and the words of each instruction from `position` to the RETURN."""
+    while (opcode := table[position]) != Opcode.RETURN:
+        if opcode == Opcode.LAUNCH:
+            length = LAUNCH_HEADER + table[position + LAUNCH_HEADER - 1]
+        else:
+            length = _WORDS.get(opcode, 4)
+        yield position, table[position : position + length]
+        position += length
 
 
 def work_out_sizes(sizing: Sequence[int], registers: list[int]) -> int | None:

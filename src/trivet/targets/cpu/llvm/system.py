@@ -18,10 +18,18 @@ def system(w: Writer, isa: Isa, name: str, operands: list[str]) -> str:
     x86 = isa.architecture == "x86_64"
     if name in _ON_MEMORY:
         return w.value(_ON_MEMORY[name].format(_pointer(w, operands[0]), *operands[1:]))
-    if name.startswith("@") or name == "call":
-        callee = name if name != "call" else _pointer(w, operands.pop(0))
-        return w.value(f"call i64 {callee}({', '.join(f'i64 {x}' for x in operands)})")
+    if name.startswith("@") or name in ("call", "call_variadic"):
+        callee = name if name.startswith("@") else _pointer(w, operands.pop(0))
+        type = "i64 (i64, ...)" if name == "call_variadic" else "i64"
+        return w.value(f"call {type} {callee}({', '.join(f'i64 {x}' for x in operands)})")
+    if name.startswith("&"):  # the address of data in the same object file
+        w.globals[name] = f"@{name[1:]} = external hidden global i8"
+        return w.value(f"ptrtoint ptr @{name[1:]} to i64")
     match name:
+        case "compare_exchange":
+            place, old, new = _pointer(w, operands[0]), *operands[1:]
+            pair = w.value(f"cmpxchg ptr {place}, i64 {old}, i64 {new} seq_cst seq_cst")
+            return w.value(f"extractvalue {{ i64, i1 }} {pair}, 0")
         case "load_byte":
             return w.value(f"zext i8 {w.value(f'load i8, ptr {_pointer(w, operands[0])}')} to i64")
         case "stack":
@@ -44,6 +52,8 @@ def system(w: Writer, isa: Isa, name: str, operands: list[str]) -> str:
             w.call("void", "aarch64.isb", ("i32", "15"))
         case "store":
             w.do(f"store i64 {operands[1]}, ptr {_pointer(w, operands[0])}")
+        case "store_release":
+            w.do(f"store atomic i64 {operands[1]}, ptr {_pointer(w, operands[0])} release, align 8")
         case "return":
             w.do(f"ret i64 {operands[0]}")
             w.begin(w.name("unreachable"))
