@@ -195,10 +195,10 @@ def _reduce(s, x):
     return ops.reduce(x, by, list(axes), keep=s.chance(0.5))
 
 
-def sliding(s, x, axes):
+def sliding(s, x, axes, counts=(1, 2, 3, 3)):
     """Taps, strides and dilations along `axes`, and `x` padded so that the window fits."""
     taps, strides, dilations = (
-        [s.pick(options) for _ in axes] for options in ((1, 2, 3, 3), (1, 1, 2, 3), (1, 1, 1, 2))
+        [s.pick(options) for _ in axes] for options in (counts, (1, 1, 2, 3), (1, 1, 1, 2))
     )
     before, after = [0] * x.rank, [0] * x.rank
     for axis, count, dilation in zip(axes, taps, dilations, strict=True):

@@ -14,6 +14,7 @@ from support.sweep import seeds
 from trivet import ops
 from trivet.ir import dims, dtypes
 from trivet.ir.dtypes import bf16, f16, f32, f64
+from trivet.ops.contractions import integer_conv
 from trivet.targets.cpu.tiers import TIERS
 
 MEDIUM = (*SMALL, *VECTOR_EDGES, *TILE_EDGES)
@@ -59,10 +60,10 @@ def dot(s):
     return epilogue(s, ops.dot(left, operand(s, dtype, (*batch, depth, columns), constant=0.6)))
 
 
-def conv(s, groups=None):
-    dtype, groups = some_float(s), groups or s.pick((1, 1, 2, 3))
-    inner = 1 if groups > 3 else s.pick((1, 3, 8, 17, 29, 64, 86))
-    outer = 1 if groups > 3 else s.pick((2, 5, 16, 17, 33, 64, 65))
+def conv(s):
+    dtype, groups = some_float(s), s.pick((1, 1, 2, 3))
+    inner = s.pick((1, 3, 8, 17, 29, 64, 86))
+    outer = s.pick((2, 5, 16, 17, 33, 64, 65) if groups == 1 or inner > 8 else (9, 16, 17, 65))
     image = [s.size((1, 2, 5, 7, 13)) for _ in range(s.pick((1, 2, 2)))]
     x = operand(s, dtype, (s.size((1, 2)), *image, groups * inner))
     padded, taps, strides, dilations = sliding(s, x, range(1, x.rank - 1))
@@ -70,8 +71,45 @@ def conv(s, groups=None):
     return epilogue(s, ops.conv(padded, w, strides, dilations, groups))
 
 
-def depthwise(s):
-    return conv(s, groups=s.pick(VECTOR_EDGES))
+def image(s, dtype, channels, make=operand):
+    """A padded image that spans several strips or bands, with a window to slide over it."""
+    sizes = s.pick([(3,), (2, 3), (2, 3), (3, 2), (1, 1, 2)])
+    extents = [s.size(((1, 2, 4), (2, 5, 9), (7, 17, 33, 70))[n - 1]) for n in sizes]
+    x = make(s, dtype, (s.size((1, 2)), *extents, channels))
+    return sliding(s, x, range(1, x.rank - 1), (1, 2, 3, 3, 5, 7) if x.rank < 5 else (2, 3))
+
+
+def depthwise(s, inner=1, outer=1):
+    dtype = some_float(s) if inner == outer == 1 else f32
+    groups = s.pick((2, 3, *VECTOR_EDGES[1:], 150))
+    padded, taps, strides, dilations = image(s, dtype, groups * inner)
+    w = operand(s, dtype, (*taps, inner, groups * outer), constant=0.8)
+    return epilogue(s, ops.conv(padded, w, strides, dilations, groups))
+
+
+def paired_channels(s):
+    return depthwise(s, *s.pick([(1, 2), (2, 1), (2, 2)]))
+
+
+def small_groups(s):
+    return depthwise(s, s.pick((1, 3, 4, 4, 5)), s.pick((3, 4, 4, 8)))
+
+
+def long_depthwise(s):
+    """Its taps fill more than a block of the depth."""
+    taps, groups = s.pick([(257,), (17, 31)]), s.pick((3, 17))
+    x = s.tensor(f32, (1, *(n + s.size((1, 9)) for n in taps), groups))
+    ones = [1] * len(taps)
+    return ops.conv(x, operand(s, f32, (*taps, 1, groups), constant=0.5), ones, ones, groups)
+
+
+def integer_depthwise(s):
+    def less_zero_point(s, dtype, shape):
+        return ops.convert(s.tensor(dtypes.u8, shape), f32) - 128
+
+    padded, taps, strides, dilations = image(s, f32, groups := s.pick((5, 33)), less_zero_point)
+    w = ops.convert(s.weights(dtypes.i8, (*taps, 1, groups)), f32)
+    return epilogue(s, integer_conv(padded, w, strides, dilations, groups))
 
 
 def integer_dot(s, dtype=None):
@@ -132,6 +170,15 @@ def pool(s):
     return epilogue(s, ops.reduce_window(padded, s.pick((ops.SUM, ops.MAX)), *window))
 
 
+def overlapping_pool(s):
+    dtype, by = s.pick((f32, f32, f64, f16, dtypes.i32)), s.pick((ops.SUM, ops.MAX, ops.MIN))
+    shape = s.size((1, 2)), s.size((1, 5, 19)), s.size((5, 17, 40)), s.size((4, 17, 130))
+    margins, (stride, dilation) = (0, 2, 2, 0), s.pick([(1, 1), (2, 1), (1, 2)])
+    padded = ops.pad(operand(s, dtype, shape), margins, margins, s.tensor(dtype, ()))
+    window = (1, s.pick((1, 2, 4)), 3, 1), (1, s.pick((1, 3)), stride, 1), (1, 1, dilation, 1)
+    return epilogue(s, ops.reduce_window(padded, by, *window))
+
+
 def many_workgroups(s):
     shape = [s.size(SMALL), s.size((16383, 16384, 16385, 40_000))][:: s.pick((1, -1))]
     return epilogue(s, -operand(s, s.pick((f32, f64, dtypes.i8)), shape))
@@ -144,17 +191,22 @@ def update(s):
     return ops.update(whole, s.tensor(dtype, shape), starts)
 
 
-FAMILIES = {  # how many cases to draw, and the provider that each tier must give them
+FAMILIES = {  # how many cases to draw, and the provider that each tier must give them, if one
     dot: (16, "tiles"),
     conv: (12, "tiles"),
-    depthwise: (6, "loops"),
+    depthwise: (6, "stencils"),
+    paired_channels: (2, "stencils"),
+    small_groups: (3, None),
+    long_depthwise: (2, "stencils"),
+    integer_depthwise: (1, "stencils"),
+    overlapping_pool: (4, "stencils"),
     integer_dot: (4, "loops"),
     i32_dot: (4, "tiles"),
     attention: (8, "attention"),
     row_composite: (10, "rows"),
     row_reduction: (10, "rows"),
     column_reduction: (8, "loops"),
-    pool: (4, "loops"),
+    pool: (4, None),
     many_workgroups: (6, "loops"),
     update: (8, "update"),
     scatter: (4, "scatter"),
@@ -173,13 +225,14 @@ def sketch(family, seed):
 def test_tuned_providers_give_the_generic_bits(family, seed):
     s, module = sketch(family, seed)
     used = assert_machines_agree(s, module, machines=TUNED if seed % 3 else MACHINES)
-    if all(0 not in value.shape for value in module.graph.inputs + module.graph.outputs):
-        assert {f"{tier}.{FAMILIES[family][1]}" for tier in TUNED} <= used
+    kind, values = FAMILIES[family][1], module.graph.inputs + module.graph.outputs
+    if kind and all(0 not in value.shape for value in values):
+        assert {f"{tier}.{kind}" for tier in TUNED} <= used
 
 
 def test_every_tuned_provider_has_a_family():
     tuned = {p.name for tier in TIERS if tier.name in TUNED for p in tier.providers}
-    assert tuned == {f"{tier}.{kind}" for tier in TUNED for _, kind in FAMILIES.values()}
+    assert tuned == {f"{tier}.{kind}" for tier in TUNED for _, kind in FAMILIES.values() if kind}
 
 
 @pytest.mark.parametrize("machine", TUNED)

@@ -11,7 +11,7 @@ from trivet.ops.contractions import integer_conv, integer_dot
 from trivet.plan.providers import Isa, Provider, Tier
 from trivet.targets import generic
 from trivet.targets.cpu.isas import ISAS
-from trivet.targets.cpu.kernels import attention, contraction, rows
+from trivet.targets.cpu.kernels import attention, contraction, rows, stencils
 from trivet.targets.cpu.kernels.unit import VectorUnit
 from trivet.targets.generic import indexing, nest, scans
 
@@ -26,6 +26,14 @@ def _tier(precedence: int, isa: Isa, unit: VectorUnit) -> Tier:
             partial(attention.build, unit),
             dtypes=floats,
             scratch="one head's keys and values, and a strip of scores",
+        ),
+        provider(
+            f"{unit.name}.stencils",
+            {ops.conv: 1, integer_conv: 1, ops.reduce_window: 1},
+            partial(stencils.build, unit),
+            partial(stencils.objection, unit),
+            dtypes=floats | {dtypes.i32},
+            scratch="a ring of input rows, and the weights of a few vectors of channels",
         ),
         provider(
             f"{unit.name}.tiles",
