@@ -7,6 +7,7 @@ from trivet import ops
 from trivet.ir import dims, dtypes
 from trivet.ir.graph import CONTRACTS
 from trivet.ops.elementwise import Elementwise
+from trivet.ops.elementwise import fma
 from trivet.ops.random import threefry
 
 ELEMENTWISE = [op for op in CONTRACTS.values() if type(op) is Elementwise]
@@ -21,7 +22,7 @@ _MOST_ELEMENTS = 50_000
 
 
 def arity(op):
-    return 2 if op in _BINARY else 1
+    return 2 if op in _BINARY else 3 if op is fma else 1
 
 
 def random_module(s, nodes):

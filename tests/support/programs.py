@@ -19,7 +19,9 @@ from trivet.targets.cpu import isas
 from trivet.targets.cpu.compiler import build_executable
 from trivet.targets.cpu.tiers import TIERS
 
-TUNED = tuple(tier.name for tier in TIERS if tier is not generic.TIER)
+DOTTED = tuple(tier.name for tier in TIERS if len(tier.providers) == 1)
+"""The tiers that only multiply bytes."""
+TUNED = tuple(tier.name for tier in TIERS if tier is not generic.TIER and tier.name not in DOTTED)
 MACHINES = (*TUNED, *(["sse2"] if isas.host().architecture == isas.X86 else []))
 """All that must give the generic tier's bits. SSE2 has no tier, but has its own arithmetic."""
 

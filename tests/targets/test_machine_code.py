@@ -64,7 +64,7 @@ def test_no_elementwise_op_or_conversion_calls_a_library(length, isa):
     for dtype in data.DTYPES:
         with Sketch() as s:
             a, b = (s.tensor(dtype, (length,)) for _ in range(2))
-            results = [op(*(a, b)[: arity(op)]) for op in ELEMENTWISE if dtype in op.accepts]
+            results = [op(*(a, b, a)[: arity(op)]) for op in ELEMENTWISE if dtype in op.accepts]
             results += [ops.convert(a, other) for other in data.conversions(dtype)]
             module = s.module(*results)
         made = plan(module, isa, ["fused"]).layout.kernels

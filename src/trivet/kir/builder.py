@@ -52,6 +52,12 @@ class KernelBuilder:
         self._buffers.append(Buffer(name, dtype, length, access))
         return self._buffers[-1]
 
+    def retype(self, buffer: Buffer, dtype: DType, length: Dim) -> Buffer:
+        """Declares another buffer in the place of one that nothing has used yet."""
+        position = self._buffers.index(buffer)
+        self._buffers[position] = Buffer(buffer.name, dtype, length, buffer.access)
+        return self._buffers[position]
+
     def local(self, name: str, dtype: DType, length: Dim) -> Buffer:
         return self.buffer(self._unique(name), dtype, length, Access.LOCAL)
 

@@ -84,6 +84,7 @@ from trivet.ops.views import (
     slice,
     transpose,
 )
+from trivet.ops.winograd import winograd
 
 __all__ = [
     "LOG_SUM",
@@ -182,4 +183,5 @@ __all__ = [
     "true_positions",
     "update",
     "while_loop",
+    "winograd",
 ]

@@ -21,32 +21,57 @@ from trivet.kir.summation import CONTRACTION_BLOCK
 from trivet.ops.broadcasting import broadcast_to, common_shape
 from trivet.ops.contract import Lowered, Site, check_dtype, check_shape
 from trivet.ops.conversions import convert
-from trivet.ops.reductions import under_window, window_counts, windows
+from trivet.ops.reductions import window_counts, windows
 from trivet.ops.views import reshape
 
 LARGEST_FACTOR = 255
 """Of an integer contraction. f32 holds every sum of one block of such products exactly."""
 assert CONTRACTION_BLOCK * LARGEST_FACTOR**2 < 2**24
+SMALL_WEIGHT = 64
+"""No two products of a byte and a weight of up to this size overflow i16."""
+
+
+@dataclass(frozen=True)
+class Window:
+    """The pixels of the left operand that a row reads along one axis."""
+
+    taps: Dim = 1
+    stride: Dim = 1
+    dilation: Dim = 1
+
+    def pixel(self, row: Dim, tap: Dim) -> Dim:
+        return row * self.stride + tap * self.dilation
+
+    def span(self, rows: Dim) -> Dim:
+        return self.pixel(rows - 1, self.taps - 1) + 1
 
 
 @dataclass(frozen=True)
 class Product:
     """`result[b, m, n] = sum over k of left[b, m, k] * right[b, k, n]`.
 
-    `b`, `m` and `k` may each have several axes. The functions map them to the node's own axes.
+    `b`, `m` and `k` may each have several axes. The functions map them to the node's own axes. The
+    last axis of `k` is a channel, and the others are taps along the last axes of `m`.
     """
 
     batch: Shape
     rows: Shape
     depth: Shape
     columns: Dim
-    left: Callable[[Index, Index, Index], Index]
+    windows: tuple[Window, ...]
+    """One for each axis of the rows."""
+    source: Callable[[Index, Index, Dim], Index]
+    """The left operand's element for a batch, a pixel and a channel."""
     right: Callable[[Index, Index, Dim], Index]
     result: Callable[[Index, Index, Dim], Index]
     place: Callable[[Index], tuple[Index, Index, Dim]]
     """The inverse of `result`."""
     matrices: Callable[[Array], Array]
     """The right operand as `[b, k, n]`, with one axis for each."""
+
+    def left(self, b: Index, m: Index, k: Index) -> Index:
+        taps = (*[0] * (len(m) + 1 - len(k)), *k[:-1])
+        return self.source(b, tuple(map(Window.pixel, self.windows, m, taps)), k[-1])
 
 
 def multiply_add(x: Expr, y: Expr, chain: Expr) -> Expr:
@@ -56,9 +81,10 @@ def multiply_add(x: Expr, y: Expr, chain: Expr) -> Expr:
 class Contraction(Lowered):
     """Sums of products in the operands' type, or `integral` ones.
 
-    The operands of those are quantized bytes less their zero points: whole numbers within
-    `LARGEST_FACTOR` of 0, held as f32, which whoever builds one sees to. The result is their exact
-    sum as a wrapping i32. That has no order, so a provider may use any instruction that is exact.
+    The operands of those are whole numbers within `LARGEST_FACTOR` of 0, which whoever builds one
+    sees to. Either both are held as f32, or the left is bytes and the right is i8, with no element
+    further from 0 than the attribute `largest`. The result is their exact sum as a wrapping i32.
+    That has no order, so a provider may use any instruction that is exact.
     """
 
     role = Role.CONTRACTION
@@ -70,10 +96,14 @@ class Contraction(Lowered):
     def product(self, node: Node) -> Product:
         raise NotImplementedError
 
+    def factor_type(self, node: Node) -> DType:
+        """A type in which a block of products can be summed."""
+        return dtypes.f32 if self.integral else node.output.dtype
+
     def lower(self, site: Site, node: Node, index: Index) -> Expr:
         k, product, (left, right) = site.k, self.product(node), node.inputs
         b, m, n = product.place(index)
-        zero = k.constant(0, left.dtype, site.width)
+        zero = k.constant(0, self.factor_type(node), site.width)
         length = dims.product(product.depth)
         total = k.variable(k.constant(0, node.output.dtype, site.width))
         with k.loop(0, dims.ceil_div(length, CONTRACTION_BLOCK), "block") as block:
@@ -86,7 +116,7 @@ class Contraction(Lowered):
                     depth = indices.unflatten(loops.enter_context(steps), product.depth)
                 x = site.read(left, product.left(b, m, depth))
                 y = site.read(right, product.right(b, depth, n))
-                chain.value = multiply_add(x, y, chain.value)
+                chain.value = multiply_add(x.cast(zero.dtype), y.cast(zero.dtype), chain.value)
             total.value += chain.value.cast(node.output.dtype)
         return total.value
 
@@ -100,10 +130,11 @@ class Contraction(Lowered):
     def _result_type(self, left: TensorType, right: TensorType) -> DType:
         if not self.integral:
             return check_dtype(self, NUMBER, left, right)
-        check_dtype(self, frozenset({dtypes.f32}), left, right)
+        if left.dtype not in (dtypes.u8, dtypes.i8) or right.dtype is not dtypes.i8:
+            check_dtype(self, frozenset({dtypes.f32}), left, right)
         return dtypes.i32
 
-    def evaluate(self, left: Array, right: Array, **attributes: Any) -> Array:
+    def evaluate(self, left: Array, right: Array, largest: int = 0, **attributes: Any) -> Array:
         if not self.integral:
             return self._sums(left, right, **attributes)
         exact = self._sums(left.astype(np.float64), right.astype(np.float64), **attributes)
@@ -119,7 +150,7 @@ class Dot(Contraction):
     def __call__(self, left: Value, right: Value) -> Value:
         return self._emit_wide(left, right)
 
-    def infer(self, left: TensorType, right: TensorType) -> TensorType:
+    def infer(self, left: TensorType, right: TensorType, *, largest: int = 0) -> TensorType:
         batch = right.rank - 2
         if not 0 <= batch < left.rank:
             raise InvalidNode(f"{left} cannot be multiplied by {right}")
@@ -140,7 +171,8 @@ class Dot(Contraction):
             rows=left.shape[rank:-1],
             depth=right.shape[-2:-1],
             columns=right.shape[-1],
-            left=lambda b, m, k: (*b, *m, *k),
+            windows=(Window(),) * (left.rank - 1 - rank),
+            source=lambda b, pixel, channel: (*b, *pixel, channel),
             right=lambda b, k, n: (*b, *k, n),
             result=lambda b, m, n: (*b, *m, n),
             place=lambda index: (index[:rank], index[rank:-1], index[-1]),
@@ -158,7 +190,14 @@ class Conv(Contraction):
         return self._emit_wide(x, w, **sliding, groups=groups)
 
     def infer(
-        self, x: TensorType, w: TensorType, *, strides: Shape, dilations: Shape, groups: int
+        self,
+        x: TensorType,
+        w: TensorType,
+        *,
+        strides: Shape,
+        dilations: Shape,
+        groups: int,
+        largest: int = 0,
     ) -> TensorType:
         if x.rank != w.rank or x.rank < 2 or groups < 1:
             raise InvalidNode(f"{x} cannot be convolved with {w} in {groups} groups")
@@ -188,10 +227,6 @@ class Conv(Contraction):
         w, groups = node.inputs[1], node["groups"]
         inner, outer = w.shape[-2], w.shape[-1] // groups
 
-        def left(b: Index, m: Index, k: Index) -> Index:
-            pixel = under_window(m[1:], k[:-1], node["strides"], node["dilations"])
-            return m[0], *pixel, b[0] * inner + k[-1]
-
         def place(index: Index) -> tuple[Index, Index, Dim]:
             group, column = indices.unflatten(index[-1], (groups, outer))
             return (group,), index[:-1], column
@@ -201,7 +236,8 @@ class Conv(Contraction):
             rows=node.output.shape[:-1],
             depth=w.shape[:-1],
             columns=outer,
-            left=left,
+            windows=(Window(), *map(Window, w.shape[:-2], node["strides"], node["dilations"])),
+            source=lambda b, pixel, channel: (*pixel, b[0] * inner + channel),
             right=lambda b, k, n: (*k, b[0] * outer + n),
             result=lambda b, m, n: (*m, b[0] * outer + n),
             place=place,

@@ -7,13 +7,13 @@ from dataclasses import replace
 
 from trivet.ir.graph import Graph, Module
 from trivet.ir.verifier import verify
-from trivet.passes import algebra, layout, quantized, recovery
+from trivet.passes import algebra, layout, narrowing, quantized, recovery, weights
 from trivet.passes.fusion import fuse
 from trivet.passes.rewriter import rewrite
 
 STAGES: dict[str, Callable[[Graph], Graph]] = {
-    "recovered": lambda graph: rewrite(quantized.recover(graph), recovery.RULES),
-    "simplified": lambda graph: rewrite(graph, algebra.RULES, layout.RULES),
+    "recovered": lambda graph: rewrite(quantized.recover(graph), recovery.RULES, weights.RULES),
+    "simplified": lambda graph: rewrite(narrowing.narrowed(graph), algebra.RULES, layout.RULES),
     "fused": fuse,
 }
 """Each pass, under the name of what it leaves. Only the first changes any bit of a result."""

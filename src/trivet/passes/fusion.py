@@ -1,7 +1,7 @@
 """Decides which values are stored in memory, and makes a group for each one that is.
 
 Views are copied into every group that reads them. Any other node runs once, in one group, and is
-read there at one index, so fusion never repeats arithmetic.
+read there at one index, so fusion repeats no arithmetic but a convolution's light prologue.
 """
 
 from __future__ import annotations
@@ -11,16 +11,18 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from trivet import ops
-from trivet.ir import dims, indices
 from trivet.ir.graph import Graph, Node, Role, Value
-from trivet.ops.views import Permutation, Reindex
+from trivet.ops.views import Permutation
 from trivet.passes.groups import LIGHT, fused, make_fused
+from trivet.passes.operands import is_prologue, stored_for
 from trivet.passes.rewriter import decompose
 
 _DEEPEST = 40
 """The longest chain of nodes in a group, which bounds the recursion of lowering."""
 _MOST_COPIES = 64
 """A view that would be copied more often than this is stored."""
+
+_ALONE = (Role.CONTROL, Role.OPAQUE)
 
 
 class _Use(NamedTuple):
@@ -75,7 +77,7 @@ def _assign(graph: Graph) -> dict[Node, list[Node]]:
     members: dict[Node, list[Node]] = {}
     anchored: set[Node] = set()
     for node in reversed(graph.nodes):
-        if node.op.role in (Role.CONTROL, Role.OPAQUE):
+        if node.op.role in _ALONE:
             members[node] = [node]
             continue
         found, level = list(uses[node.output]), depth[node.output]
@@ -89,6 +91,11 @@ def _assign(graph: Graph) -> dict[Node, list[Node]]:
             step = () if node.op.role is Role.ELEMENTWISE else ((node, position),)
             uses[operand].update((_Use(use.root, use.path + step), None) for use in found)
             depth[operand] = max(depth[operand], level + 1)
+    fixed = {*graph.outputs, *(x for n in graph.nodes if n.op.role in _ALONE for x in n.inputs)}
+    for root in [root for root in members if root.op.role in LIGHT and root not in anchored]:
+        (use, *others) = uses[root.output] or [_Use(root)]
+        if not others and root.output not in fixed and is_prologue(members[root], use.path):
+            members[use.root] += members.pop(root)
     return {root: nodes[::-1] for root, nodes in members.items()}
 
 
@@ -130,11 +137,11 @@ def _needed_in_memory(graph: Graph) -> set[Value]:
     epilogue: set[Value] = set()
     for node in graph.nodes:
         role = node.op.role
-        if role in (Role.CONTROL, Role.OPAQUE):
+        if role in _ALONE:
             needed.update(node.inputs)
             continue
         if role is Role.CONTRACTION:
-            needed.update(map(_read_from, node.inputs))
+            needed.update(stored_for(node))
         elif role is not Role.ELEMENTWISE and not isinstance(node.op, Permutation):
             needed.update(epilogue.intersection(node.inputs))  # these cost less on the tile
         if role is Role.CONTRACTION or (
@@ -143,26 +150,3 @@ def _needed_in_memory(graph: Graph) -> set[Value]:
         ):
             epilogue.add(node.output)
     return needed
-
-
-def _read_from(operand: Value) -> Value:
-    """What to store for a contraction. A copy that is made anyway is made in the order it wants."""
-    source = _strided_source(operand)
-    turned = operand.made_by(ops.transpose)
-    return operand if turned and turned.inputs[0] is source and source.made_by(ops.pad) else source
-
-
-def _strided_source(value: Value) -> Value:
-    """The furthest value of which `value` is a view with a fixed stride along each axis."""
-    axes = indices.coordinates(value.shape)
-    index: indices.Index = axes
-    source = value
-    for _ in range(_DEEPEST // 2):
-        node = value.node
-        if node is None or not isinstance(node.op, Reindex):
-            break
-        value, index = node.inputs[0], node.op.source(node, index)
-        offset = indices.flatten(index, value.shape)
-        if all(dims.slope(offset, axis) is not None for axis in axes):
-            source = value
-    return source

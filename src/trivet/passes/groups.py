@@ -49,6 +49,17 @@ class Group:
     def anchor(self) -> Node | None:
         return next((node for node in self.graph.nodes if node.op.role not in LIGHT), None)
 
+    @cached_property
+    def residuals(self) -> list[Value]:
+        """The inputs that the epilogue reads whole, one element for each of the result."""
+        after = {self.anchor.output} if self.anchor else set()
+        found: dict[Value, None] = {}
+        for node in self.graph.nodes:
+            if not after.isdisjoint(node.inputs):
+                after.add(node.output)
+                found.update(dict.fromkeys(node.inputs))
+        return [x for x in self.graph.inputs if x in found and x.shape == self.output.shape]
+
     @property
     def origins(self) -> tuple[str, ...]:
         """Equal broadcasts are merged, so one may bear the name of a node that is far away."""

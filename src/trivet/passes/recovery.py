@@ -1,4 +1,4 @@
-"""Every rewrite that changes rounding, chiefly composites from the forms that exporters write.
+"""Composites from the forms that exporters write, and other rewrites that change rounding.
 
 These run first, on the graph as imported, so that they cannot depend on the size of a free axis.
 """
@@ -10,10 +10,8 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 
-import numpy as np
-
 from trivet import ops
-from trivet.ir import dtypes, indices
+from trivet.ir import indices
 from trivet.ir.builder import current
 from trivet.ir.dims import Dim
 from trivet.ir.graph import Node, Value
@@ -21,7 +19,6 @@ from trivet.ops.composites import log_total
 from trivet.ops.contract import replaced
 from trivet.ops.reductions import Monoid
 from trivet.ops.views import Reindex
-from trivet.passes.algebra import again
 from trivet.passes.patterns import Capture, Captures, Number, Op, Pattern, uniform
 from trivet.passes.rewriter import Rules
 
@@ -190,35 +187,6 @@ def attention(
         biases = [ops.broadcast_to(given, node.inputs[0].shape) for given in biases]
         forgives = forgiven is not None
         return ops.attention(q, k, v, *biases, scale=scale / divisor, forgives=forgives)
-
-
-@RULES.on(ops.Contraction)
-def subnormal_weights(node: Node) -> Value | None:
-    operands = tuple(map(_without_subnormals, node.inputs))
-    if operands == node.inputs:
-        return None
-    return current().add(node.op, operands, node.attributes)[0]
-
-
-def _without_subnormals(operand: Value) -> Value:
-    """Looks through views, since whether those were folded depends on the sizes around them."""
-    source, steps = operand, []
-    while (node := source.node) and (isinstance(node.op, Reindex) or node.op is ops.convert):
-        steps.append(node)
-        source = node.inputs[0]
-    if source.array is None or operand.dtype is not dtypes.f32:
-        return operand
-    for node in reversed(steps):
-        source = again(node, [source]) if node.op is ops.convert else source
-    assert source.array is not None
-    magnitude = source.array.view(np.uint32) & 0x7FFFFFFF
-    subnormal = np.subtract(magnitude, 1) < 0x7FFFFF
-    if not subnormal.any():
-        return operand
-    source = ops.constant(np.where(subnormal, 0, source.array))
-    for node in reversed(steps):
-        source = source if node.op is ops.convert else again(node, [source])
-    return source
 
 
 def _standing_for(node: Node, *operands: Value) -> AbstractContextManager[None]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from functools import partial
 
 from trivet import ops
@@ -11,7 +12,7 @@ from trivet.ops.contractions import integer_conv, integer_dot
 from trivet.plan.providers import Isa, Provider, Tier
 from trivet.targets import generic
 from trivet.targets.cpu.isas import ISAS
-from trivet.targets.cpu.kernels import attention, contraction, rows, stencils
+from trivet.targets.cpu.kernels import attention, contraction, patches, rows, stencils
 from trivet.targets.cpu.kernels.unit import VectorUnit
 from trivet.targets.generic import indexing, nest, scans
 
@@ -42,7 +43,15 @@ def _tier(precedence: int, isa: Isa, unit: VectorUnit) -> Tier:
             contraction.objection,
             dtypes=floats | {dtypes.i32},
             weights="panels",
-            scratch="a band of totals, and a panel if the right operand is not constant",
+            scratch="a band's totals and window, and a panel if the right operand is not constant",
+        ),
+        provider(
+            f"{unit.name}.patches",
+            {ops.winograd: 1},
+            partial(patches.build, unit),
+            patches.objection,
+            weights="panels",
+            scratch="a band's pixels, their values at each point, and one panel's products",
         ),
         provider(
             f"{unit.name}.rows",
@@ -65,9 +74,31 @@ def _tier(precedence: int, isa: Isa, unit: VectorUnit) -> Tier:
     return Tier(isa.architecture, precedence, unit.name, isa.features, providers)
 
 
+def _dot_tier(precedence: int, isa: Isa, unit: VectorUnit, dot: str) -> Tier:
+    """For an extension that only multiplies bytes. All else falls to the tier below."""
+    provider = Provider(
+        f"{isa.name}.tiles",
+        {integer_dot: 1, integer_conv: 1},
+        partial(contraction.build, replace(unit, dots=(dot,))),
+        contraction.objection_to_words,
+        features=isa.features,
+        weights="panels of words",
+        scratch="a band's totals and window",
+    )
+    return Tier(isa.architecture, precedence, isa.name, isa.features, (provider,))
+
+
+_PAIRS = ("dot_u8_saturating", "dot_i16")
+_AVX512 = VectorUnit("avx512", size=64, registers=32, cache=1 << 20, dots=_PAIRS)
+_AVX2 = VectorUnit("avx2", size=32, registers=16, cache=1 << 19, dots=_PAIRS)
+_NEON = VectorUnit("neon", size=16, registers=32, cache=1 << 19)
+
 TIERS = (
-    _tier(20, ISAS["avx512"], VectorUnit("avx512", size=64, registers=32, cache=1 << 20)),
-    _tier(10, ISAS["avx2"], VectorUnit("avx2", size=32, registers=16, cache=1 << 19)),
-    _tier(10, ISAS["neon"], VectorUnit("neon", size=16, registers=32, cache=1 << 19)),
+    _dot_tier(25, ISAS["avx512vnni"], _AVX512, "dot_u8"),
+    _tier(20, ISAS["avx512"], _AVX512),
+    _dot_tier(15, ISAS["avxvnni"], _AVX2, "dot_u8"),
+    _tier(10, ISAS["avx2"], _AVX2),
+    _dot_tier(15, ISAS["neondot"], _NEON, "dot_i8"),
+    _tier(10, ISAS["neon"], _NEON),
     generic.TIER,
 )

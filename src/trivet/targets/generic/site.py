@@ -6,7 +6,7 @@ epilogues are lowered by their contracts alone, and give the same bits in any ke
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
 from trivet.ir import dims, dtypes, indices
@@ -27,29 +27,27 @@ from trivet.plan.providers import IndexCheck, Lowering, Packing
 class GroupKernel:
     """A kernel for a group, while it is being built: its builder and its buffers."""
 
-    def __init__(
-        self,
-        group: Group,
-        packings: Mapping[Value, Packing] | None = None,
-        updates: Value | None = None,
-    ) -> None:
+    def __init__(self, group: Group, updates: Value | None = None) -> None:
         self.group = group
         self.k = KernelBuilder(group.anchor.op.name if group.anchor else "elementwise")
         self.accesses: list[Dim] = []
         """Every index that decided a load, a store or a value, for providers to study."""
-        self._packings = packings or {}
+        self._packings: dict[Value, Packing] = {}
         self._checks: dict[IndexCheck, int] = {}
         self.buffers: dict[Value, Buffer] = {}
         anchor, self._in_place = group.anchor, updates is not None
         for position, value in enumerate(group.graph.inputs):
             if value is updates and anchor is not None and anchor.inputs.count(value) == 1:
                 continue
-            packing = self._packings.get(value)
-            length = packing.size // value.dtype.size if packing else value.type.count
-            buffer = self.k.buffer(f"in{position}", value.dtype.stored, length, Access.READ)
-            self.buffers[value] = buffer
+            dtype, length = value.dtype.stored, value.type.count
+            self.buffers[value] = self.k.buffer(f"in{position}", dtype, length, Access.READ)
         result, access = group.output, Access.UPDATE if self._in_place else Access.WRITE
         self.output = self.k.buffer("out", result.dtype.stored, result.type.count, access)
+
+    def packed(self, value: Value, packing: Packing, dtype: DType) -> Buffer:
+        """Has a constant input laid out in the provider's own way, so that no site can read it."""
+        self._packings[value] = packing
+        return self.k.retype(self.buffers.pop(value), dtype, packing.size // dtype.size)
 
     def site(self, width: int = 1, count: Dim | None = None) -> Site:
         """A site for `width` consecutive positions, of which only the first `count` exist."""

@@ -2,7 +2,7 @@
 
 A workgroup takes a band of rows and a few panels of columns. For each block of the depth and each
 panel, it walks down the band, so that one block of weights serves every row while it is in cache,
-and meanwhile fetches the next block. A convolution differs only in where a row's elements lie.
+and meanwhile fetches the next block. A convolution differs only in where a row's factors lie.
 """
 
 from __future__ import annotations
@@ -12,30 +12,38 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 
+import numpy as np
+
 from trivet import ops
 from trivet.ir import dims, indices
 from trivet.ir.dims import Dim
-from trivet.ir.dtypes import Array
+from trivet.ir.dtypes import Array, DType
 from trivet.ir.indices import Index
-from trivet.kir.nodes import THREADS, Buffer, Expr
+from trivet.kir.nodes import Buffer, Expr
 from trivet.kir.summation import CONTRACTION_BLOCK
 from trivet.ops.contractions import Conv, Product
 from trivet.passes.groups import Group
 from trivet.plan.providers import Lowering, Packing, Query
-from trivet.targets.cpu.kernels import panels
-from trivet.targets.cpu.kernels.tiles import Accumulators, best_tile, cover_rows, each_block
+from trivet.targets.cpu.kernels import panels, sharing
+from trivet.targets.cpu.kernels.bands import DirectBand, StagedBand, lies_ready
+from trivet.targets.cpu.kernels.factors import form_of
+from trivet.targets.cpu.kernels.tiles import (
+    Accumulators,
+    Tile,
+    best_tile,
+    cover_rows,
+    each_block,
+    fetches_ahead,
+)
 from trivet.targets.cpu.kernels.unit import CACHE_LINE, VectorUnit
 from trivet.targets.generic.site import GroupKernel, Site, destination
 
-_BAND = 256
-"""The most rows in a band."""
-_MOST_PANELS = 4
-_LEAST_WORK = 1 << 17
-"""The multiply-adds that pay for a workgroup of their own."""
 _SHALLOW = 2 * CONTRACTION_BLOCK
 """Up to this depth, a tile would wait noticeably for the memory of its epilogue."""
 _NARROW = 2
 """With up to this many panels, a tile would wait noticeably for its left operand."""
+_MOST_POINTERS = 8
+"""Rows that are not a fixed distance apart need a general register each."""
 
 
 def objection(query: Query) -> str | None:
@@ -44,6 +52,14 @@ def objection(query: Query) -> str | None:
     if convolves and product.columns == 1 and product.batch != (1,):
         return "each group has one output, so vectors are better spent across the groups"
     return None
+
+
+def objection_to_words(query: Query) -> str | None:
+    assert query.group.anchor is not None
+    left, right = query.group.anchor.inputs
+    if not left.dtype.is_integer or right not in query.group.constants:
+        return "it takes bytes and constant weights"
+    return objection(query)
 
 
 def build(unit: VectorUnit, query: Query) -> Lowering:
@@ -55,8 +71,15 @@ def _product(group: Group) -> Product:
     return group.anchor.op.product(group.anchor)
 
 
-def _arranged(product: Product, columns: int, weights: Array) -> Array:
-    return panels.arrange(product.matrices(weights), columns)
+def _arranged(product: Product, tile: Tile, run: int, left: DType, weights: Array) -> Array:
+    """Panels of words, and then what each column's sum gains by any excess of the left factors."""
+    matrices = product.matrices(weights)
+    words = tile.form.words(matrices.reshape(len(matrices), -1, run, matrices.shape[-1]))
+    arranged = panels.arrange(words, tile.columns)
+    if not (excess := tile.form.excess(left)):
+        return arranged
+    gains = excess * matrices.sum(1, np.int32, keepdims=True)
+    return np.concatenate([arranged.ravel(), panels.arrange(gains, tile.columns).ravel()])
 
 
 @dataclass(frozen=True)
@@ -64,11 +87,10 @@ class _Pass:
     """One walk down a band: a block of the depth, times one panel."""
 
     batch: Index
-    first_row: Dim
     height: Dim
     block: Dim
     length: Dim
-    column: Dim
+    panel: Dim
     totals: Dim
     """Where its totals start, if they wait for further blocks."""
 
@@ -84,134 +106,109 @@ _Stream = tuple[Buffer, Dim, Dim]
 class _Contraction:
     def __init__(self, unit: VectorUnit, group: Group) -> None:
         assert group.anchor is not None
-        self.unit, self.product = unit, (product := _product(group))
-        self.left, self.right = group.anchor.inputs
-        self.rows, self.depth = dims.product(product.rows), dims.product(product.depth)
-        self.split, evenly_spaced = self._study_left()
-        # Rows that are not evenly spaced need a general register each.
-        tile = best_tile(unit, self.left.dtype, product.columns, 12 if evenly_spaced else 8)
-        self.tile, self.panels = tile, dims.ceil_div(product.columns, tile.columns)
-        size = dims.product(product.batch) * self.panels * self.depth * tile.columns
-        sole = self.right in group.constants and len(group.graph.users()[self.right]) == 1
-        packings = {}
-        if sole and isinstance(size, int) and size:
-            arrange = partial(_arranged, product, tile.columns)
-            packings[self.right] = Packing(size * tile.dtype.size, arrange)
-        self.packed, self.kernel = bool(packings), GroupKernel(group, packings)
-        self.k = k = self.kernel.k
+        self.product = product = _product(group)
+        self.left, self.right = left, right = group.anchor.inputs
+        sole = right in group.constants and len(group.graph.users()[right]) == 1
+        self.packed = sole and right.type.count != 0
+        form, rows = form_of(unit, group.anchor, self.packed), dims.product(product.rows)
+        direct = lies_ready(product, left, form)
+        most_rows = 12 if direct and isinstance(product.depth[-1], int) else _MOST_POINTERS
+        self.tile = tile = best_tile(unit, form, product.columns, most_rows, rows)
+        self.panels = dims.ceil_div(product.columns, tile.columns)
+        self.kernel = kernel = GroupKernel(group)
+        self.k = k = kernel.k
+        self.band: DirectBand | StagedBand
+        if direct:
+            tiles, self.together = sharing.of_direct_rows(unit, product, tile)
+            self.band, self.share = DirectBand(kernel, product, left, tile, tiles), self.together
+        else:
+            self.band = StagedBand(kernel, product, left, tile, sharing.box(unit, product, tile))
+            self.together, self.share = 1, sharing.panels_of_a_box(product, tile, self.band.count)
+        self.depth = self.band.runs * self.band.run
         # Totals that wait for further blocks need a place each. Otherwise one tile's is enough.
         self.waits = not dims.at_most(self.depth, CONTRACTION_BLOCK)
-        held = dims.minimum(self.rows, _BAND) * dims.minimum(self.panels, _MOST_PANELS)
-        places = (held if self.waits else tile.rows) * tile.columns
+        self.held = self.band.most_rows + tile.rows * self.band.spare_rows
+        abreast = dims.minimum(self.panels, sharing.MOST_PANELS) if direct else 1
+        places = (self.held * abreast if self.waits else tile.rows) * tile.columns
         self.totals = k.local("totals", group.anchor.output.dtype, places)
-        if self.packed:
-            self.weights = self.kernel.buffers[self.right]
-        else:
-            steps = dims.round_up(dims.minimum(self.depth, CONTRACTION_BLOCK), tile.width)
-            self.weights = k.local("panel", tile.dtype, steps * tile.columns)
+        self.weights = self._packed_weights() if self.packed else self._panel()
 
-    def _study_left(self) -> tuple[int, bool]:
-        """The first depth axis of an evenly spaced run, and whether rows are evenly spaced."""
-        product = self.product
-        batch, depth = indices.coordinates(product.batch, "b"), indices.coordinates(product.depth)
-        (row,) = indices.coordinates((self.rows,), "row")
-        _, offset = panels.locate(self.left, self._left_index(batch, row, depth))
-        split, spacing = len(depth), None
-        for axis in reversed(range(len(depth))):
-            if product.depth[axis] != 1:
-                if (step := dims.slope(offset, depth[axis])) is None or spacing not in (None, step):
-                    break
-                spacing = step * product.depth[axis]
-            split = axis
-        return min(split, len(depth) - 1), isinstance(dims.slope(offset, row), int)
+    def _packed_weights(self) -> Buffer:
+        tile, run, left = self.tile, self.band.factors, self.left.dtype
+        columns = dims.product(self.product.batch) * self.panels * tile.columns
+        size = columns * (self.depth + bool(tile.form.excess(left))) * tile.dtype.size
+        assert isinstance(size, int) and isinstance(run, int)
+        arrange = partial(_arranged, self.product, tile, run, left)
+        return self.kernel.packed(self.right, Packing(size, arrange), tile.dtype)
 
-    def _left_index(self, batch: Index, row: Dim, depth: Index) -> Index:
-        return self.product.left(batch, indices.unflatten(row, self.product.rows), depth)
-
-    def _result_index(self, batch: Index, row: Dim, column: Dim) -> Index:
-        return self.product.result(batch, indices.unflatten(row, self.product.rows), column)
-
-    def _partition(self) -> tuple[Dim, Dim]:
-        """How many tiles make a band, and how many panels a workgroup takes."""
-        tile, batch = self.tile, dims.product(self.product.batch)
-        tiles, height = dims.ceil_div(self.rows, tile.rows), dims.minimum(self.rows, _BAND)
-        bands = dims.ceil_div(tiles, _BAND // tile.rows)
-        # Several panels share each block of the left operand when the whole will not stay in cache.
-        footprint = height * self.left.shape[-1] * tile.dtype.size
-        shared = 1 + footprint // (self.unit.cache // 2) * 2
-        spare = dims.floor_div(batch * bands * self.panels, 2 * THREADS)
-        work = height * self.depth * tile.columns
-        together = dims.maximum(dims.minimum(shared, spare), dims.ceil_div(_LEAST_WORK, work))
-        together = dims.maximum(dims.minimum(together, _MOST_PANELS), 1)
-        # With too few workgroups for the threads, bands get shorter.
-        across = batch * dims.ceil_div(self.panels, together)
-        wanted = dims.minimum(dims.ceil_div(2 * THREADS, across), work * together // _LEAST_WORK)
-        bands = dims.maximum(bands, dims.minimum(wanted, tiles // 4))
-        return dims.ceil_div(tiles, bands), together
+    def _panel(self) -> Buffer:
+        steps = dims.round_up(dims.minimum(self.depth, CONTRACTION_BLOCK), self.tile.width)
+        return self.k.local("panel", self.tile.dtype, steps * self.tile.columns)
 
     def build(self) -> Lowering:
-        k, tile, product = self.k, self.tile, self.product
-        tiles, together = self._partition()
+        k, columns, batches = self.k, self.tile.columns, self.product.batch
         number, band, span = k.grid(
-            dims.product(product.batch),
-            dims.ceil_div(dims.ceil_div(self.rows, tile.rows), tiles),
-            dims.ceil_div(self.panels, together),
+            dims.product(batches), self.band.count, dims.ceil_div(self.panels, self.share)
         )
-        batch = indices.unflatten(number, product.batch)
-        first_row = k.named(band * tiles, "first_tile") * tile.rows
-        height = k.named(dims.minimum(tiles * tile.rows, self.rows - first_row), "height")
-        first_panel = k.named(span * together, "first_panel")
-        count = k.named(dims.minimum(together, self.panels - first_panel), "panels")
-        with each_block(k, self.depth, CONTRACTION_BLOCK) as (block, length):
-            with k.loop(0, count, "panel") as nth:
-                panel, totals = first_panel + nth, nth * height * tile.columns
-                at = _Pass(batch, first_row, height, block, length, panel * tile.columns, totals)
-                if self.packed:
-                    base = ((number * self.panels + panel) * self.depth + at.start) * tile.columns
-                    self._walk(at, base, self._next_block(at, base, nth, count))
-                else:
-                    self._pack(at)
-                    self._walk(at, 0, None)
+        batch = indices.unflatten(number, batches)
+        height = self.band.enter(batch, band)
+        first = k.named(span * self.share, "first_panel")
+        count = k.named(dims.minimum(self.share, self.panels - first), "panels")
+        # Panels go abreast through the depth where they share blocks of the left operand.
+        turns, abreast = (count, 1) if self.together == 1 else (1, count)
+        with k.loop(0, turns, "turn") as turn:
+            with each_block(k, self.depth, CONTRACTION_BLOCK) as (block, length):
+                with k.loop(0, abreast, "panel") as nth:
+                    panel = first + turn + nth
+                    at = _Pass(batch, height, block, length, panel, nth * height * columns)
+                    if self.packed:
+                        base = ((number * self.panels + panel) * self.depth + at.start) * columns
+                        self._walk(at, base, self._next_block(at, base, nth, abreast))
+                    else:
+                        self._pack(at)
+                        self._walk(at, 0, None)
         return self.kernel.finish()
 
     def _pack(self, at: _Pass) -> None:
+        column = at.panel * self.tile.columns
+
         def index(step: Dim, n: Dim) -> Index:
             depth = indices.unflatten(at.start + step, self.product.depth)
-            return self.product.right(at.batch, depth, at.column + n)
+            return self.product.right(at.batch, depth, column + n)
 
-        shape = at.length, self.product.columns - at.column
+        shape = at.length, self.product.columns - column
         panels.pack(self.kernel, self.tile, self.right, index, shape, self.weights, 0)
 
     def _next_block(self, at: _Pass, base: Dim, nth: Dim, count: Dim) -> Dim:
         """Where the weights start that this thread will want after those at `base`."""
         k, panel = self.k, self.depth * self.tile.columns
         below = base + at.length * self.tile.columns
+        if count == 1:
+            return below
         more_blocks = k.index(at.start + at.length) < k.index(self.depth)
         wrapped = k.select(more_blocks, k.index(below - nth * panel), k.index(below))
         more_panels = k.index(nth + 1) < k.index(count)
         return k.bind(k.select(more_panels, k.index(base + panel), wrapped), "ahead")
 
     def _walk(self, at: _Pass, base: Dim, ahead: Dim | None) -> None:
-        k, tile = self.k, self.tile
+        k, tile, band = self.k, self.tile, self.band
         tiles = dims.ceil_div(at.height, tile.rows)
-        # The tiles share out the next block, so that it arrives evenly. Two fetches in each step
-        # let as few as two tiles do that.
-        pace = k.named(dims.ceil_div(tile.columns // 2, tiles), "pace")
         with k.loop(0, tiles, "tile") as number:
             top = number * tile.rows
             place = at.totals + top * tile.columns if self.waits else 0
             streams: list[_Stream] = []
             if ahead is not None:
-                share = ahead + number * at.length * 2 * pace
-                streams += [(self.weights, share + half * pace, 2 * pace) for half in (0, 1)]
+                fetches = fetches_ahead(k, tile, ahead, at.length, number, tiles)
+                streams += [(self.weights, start, pace) for start, pace in fetches]
 
             def multiply(done: Dim, height: int) -> None:
-                sums, row = Accumulators(k, tile, height), at.first_row + top + done
-                with self._steps(at, row, height, streams) as (step, left):
+                sums = Accumulators(k, tile, height)
+                with self._steps(at, top + done, height, streams) as (step, left):
                     sums.step(left, self.weights, base + step * tile.columns)
                 sums.add_to(self.totals, place + done * tile.columns, tile.columns, at.block)
 
-            cover_rows(self.kernel, tile, at.height - top, self.rows, multiply)
+            total = None if band.spare_rows else band.total
+            cover_rows(self.kernel, tile, at.height - top, total, multiply)
             with self.kernel.provided(at.start + at.length - self.depth):
                 self._epilogue(at, top, place)
 
@@ -219,17 +216,21 @@ class _Contraction:
     def _steps(
         self, at: _Pass, row: Dim, height: int, streams: list[_Stream]
     ) -> Iterator[tuple[Dim, Callable[[int], Expr]]]:
-        """Loops over a block, giving the step and each row's element of the left operand."""
-        k, depth = self.k, self.product.depth
-        outer, inner = depth[: self.split], depth[self.split :]
-        size, stop = dims.product(inner), at.start + at.length
-        runs = (dims.floor_div(at.start, size), dims.ceil_div(stop, size)) if outer else (0, 1)
+        """Loops over a block, giving the step and each row's word of the left operand."""
+        k, size, stop = self.k, self.band.run, at.start + at.length
+        readers = [self.band.reader(row + r) for r in range(height)]
+        several = self.band.runs != 1
+        runs = (dims.floor_div(at.start, size), dims.ceil_div(stop, size)) if several else (0, 1)
         # Rows of a whole tile each fetch what they will need in a stretch of the block's own.
-        stretched = not outer and height == self.tile.rows and dims.at_most(self.depth, _SHALLOW)
+        fetches = height == self.tile.rows and dims.at_most(self.depth, _SHALLOW)
+        stretched = fetches and not several
+        if fetches and several:
+            with k.loop(0, height, "row") as r:
+                self._fetch_for_row(at, row + r, 0)
         with k.loop(*runs, "run") as run, k.loop(0, height if stretched else 1, "stretch") as part:
             first, last = at.start - run * size, stop - run * size
-            if outer:
-                first, last = dims.maximum(first, 0), dims.minimum(last, size)
+            if several:
+                first, last = (0, size) if not self.waits else self._within_run(first, last)
             elif stretched:
                 stretch = dims.ceil_div(at.length, height)
                 first, last = (
@@ -238,44 +239,44 @@ class _Contraction:
                 )
                 streams = streams + self._fetch_for_row(at, row + part, part * stretch)
             with k.loop(first, last, "step") as along:
-                site, step = self.kernel.site(), run * size + along - at.start
-                index = (*indices.unflatten(run, outer), *indices.unflatten(along, inner))
-                yield (
-                    step,
-                    lambda r: site.read(self.left, self._left_index(at.batch, row + r, index)),
-                )
+                step = run * size + along - at.start
+                yield step, lambda r: readers[r](run, along)
                 for buffer, start, pace in streams:
                     k.prefetch(buffer, start + step * pace, soon=False)
 
+    def _within_run(self, first: Dim, last: Dim) -> tuple[Dim, Dim]:
+        return dims.maximum(first, 0), dims.minimum(last, self.band.run)
+
     def _fetch_for_row(self, at: _Pass, row: Dim, first_step: Dim) -> list[_Stream]:
         """Fetches a row's result and residuals, and gives the next tile's row as a stream."""
-        kernel, tile, result = self.kernel, self.tile, self.kernel.group.output
-        index = destination(kernel.group, self._result_index(at.batch, row, at.column))
-        offset = indices.flatten(index, result.shape)
-        source, start = panels.locate(
-            self.left,
-            self._left_index(
-                at.batch, row + tile.rows, indices.unflatten(at.start, self.product.depth)
-            ),
-        )
-        alike = (
-            x for x in kernel.buffers if x.type == result.type and x not in (source, self.right)
-        )
-        for buffer in (kernel.output, *(kernel.buffers[x] for x in alike)):
+        kernel, tile, group = self.kernel, self.tile, self.kernel.group
+        index = self.product.result(at.batch, self.band.row(row), at.panel * tile.columns)
+        offset = indices.flatten(destination(group, index), group.output.shape)
+        residuals = [kernel.buffers[x] for x in group.residuals]
+        for buffer in (kernel.output, *residuals):
             for n in range(0, tile.columns, CACHE_LINE // buffer.dtype.size):
                 self.k.prefetch(buffer, offset + n, soon=False)
-        if source not in kernel.buffers or not dims.at_most(self.panels, _NARROW):
+        if not isinstance(self.band, DirectBand) or not dims.at_most(self.panels, _NARROW):
+            return []
+        source, start = self.band.locate(row + tile.rows, at.start)
+        if source not in kernel.buffers:
             return []
         return [(kernel.buffers[source], start - first_step * tile.rows, tile.rows)]
 
     def _epilogue(self, at: _Pass, top: Dim, place: Dim) -> None:
-        k, tile = self.k, self.tile
+        k, tile, batches = self.k, self.tile, self.product.batch
+        column = at.panel * tile.columns
+        gains = (
+            dims.product(batches) * self.depth + indices.flatten(at.batch, batches)
+        ) * self.panels * tile.columns + column
         with k.loop(0, dims.minimum(at.height - top, tile.rows), "row") as r:
+            row = self.band.row(top + r)
 
             def finish(site: Site, n: Dim) -> None:
                 total = k.load(self.totals, place + r * tile.columns + n, tile.width)
-                row, column = at.first_row + top + r, at.column + n + site.lane
-                site.finish(self._result_index(at.batch, row, column), total)
+                if tile.form.excess(self.left.dtype):
+                    total -= k.load(self.weights, gains + n, tile.width)
+                site.finish(self.product.result(at.batch, row, column + n + site.lane), total)
 
-            count = tile.columns_from(at.column, self.product.columns)
+            count = tile.columns_from(column, self.product.columns)
             self.kernel.sweep(0, count, tile.width, finish)

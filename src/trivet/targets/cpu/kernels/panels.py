@@ -49,13 +49,17 @@ def pack(
     k, width, (depth, columns) = kernel.k, tile.width, shape
     axes = indices.coordinates(shape, "packed")
     down, along = (dims.slope(locate(value, index(*axes))[1], axis) for axis in axes)
+
+    def read(site: Site, step: Dim, column: Dim) -> Expr:
+        return k.broadcast(site.read(value, index(step, column)).cast(tile.dtype), width)
+
     with k.loop(0, tile.vectors, "vector") as vector:
         first, start = vector * width, offset + vector * width
 
         def transposed(site: Site, step: Dim) -> None:
             sources = [dims.minimum(first + n, columns - 1) for n in range(width)]
-            rows = [site.read(value, index(step + site.lane, source)) for source in sources]
-            for n, row in enumerate(transpose(k, [k.broadcast(x, width) for x in rows])):
+            rows = [read(site, step + site.lane, source) for source in sources]
+            for n, row in enumerate(transpose(k, rows)):
                 k.store(panel, start + (step + n) * tile.columns, row)
 
         if down == 1 and along != 1:
@@ -66,7 +70,7 @@ def pack(
             row = site.where(
                 [columns - 1 - first],
                 tile.dtype,
-                lambda: site.read(value, index(step, first + site.lane)),
+                lambda: read(site, step, first + site.lane),
                 lambda: k.constant(0, tile.dtype),
             )
             k.store(panel, start + step * tile.columns, k.broadcast(row, width))

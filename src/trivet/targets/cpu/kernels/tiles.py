@@ -11,23 +11,29 @@ from trivet.ir.dims import Dim
 from trivet.ir.dtypes import DType
 from trivet.kir.builder import Cell, KernelBuilder
 from trivet.kir.nodes import Buffer, Expr
-from trivet.ops.contractions import multiply_add
+from trivet.targets.cpu.kernels.factors import Form
 from trivet.targets.cpu.kernels.unit import VectorUnit
 from trivet.targets.generic.site import GroupKernel
 
 _PORTS = 2
 """Multiply-adds that start in one cycle, and loads."""
 _LATENCY = 4
+_MANY_ROWS, _MANY_COLUMNS = 2520, 192
+"""What a free axis is taken to be. Every tile divides these."""
 
 
 @dataclass(frozen=True)
 class Tile:
     """`rows` by `vectors` accumulators, of `width` elements each."""
 
-    dtype: DType
+    form: Form
     rows: int
     vectors: int
     width: int
+
+    @property
+    def dtype(self) -> DType:
+        return self.form.word
 
     @property
     def columns(self) -> int:
@@ -41,33 +47,53 @@ class Tile:
             return dims.minimum((total - first) // self.width, self.vectors) * self.width
         return dims.minimum(total - first, self.columns)
 
-    @property
-    def cycles(self) -> float:
+    def cycles(self, rows: int) -> float:
         """For one step along the depth. Loads are not quite free even when they fit."""
-        products, loads = self.rows * self.vectors, self.rows + self.vectors
+        products, loads = rows * self.vectors * self.form.products, rows + self.vectors
         return max(products / _PORTS, loads / _PORTS, _LATENCY) + loads / 8
 
+    def cost(self, rows: int, columns: int) -> float:
+        """The cycles that one step takes over a whole result."""
+        whole, rest = divmod(rows, self.rows)
+        down = whole * self.cycles(self.rows) + (self.cycles(rest) if rest else 0)
+        return -(-columns // self.columns) * down
 
-def best_tile(unit: VectorUnit, dtype: DType, columns: Dim, most_rows: int = 12) -> Tile:
-    """The tile that covers `columns` in the fewest cycles for each row."""
+
+def best_tile(
+    unit: VectorUnit,
+    form: Form | DType,
+    columns: Dim,
+    most_rows: int = 12,
+    rows: Dim = _MANY_ROWS,
+) -> Tile:
+    """The tile that covers a result in the fewest cycles."""
+    form = form if isinstance(form, Form) else Form(form, form)
     # Beside the accumulators, the registers hold one row of the right operand and one broadcast.
+    free = unit.registers - 1 - form.spare
     tiles = [
-        Tile(dtype, min((unit.registers - n - 1) // n, most_rows), n, unit.width(dtype))
-        for n in (4, 3, 2, 1)
+        Tile(form, min((free - n) // n, most_rows), n, unit.width(form.word)) for n in (4, 3, 2, 1)
     ]
-    count = columns if isinstance(columns, int) and columns else 64 * 3
-    return min(tiles, key=lambda tile: -(-count // tile.columns) * tile.cycles / tile.rows)
+    height = rows if isinstance(rows, int) and rows else _MANY_ROWS
+    count = columns if isinstance(columns, int) and columns else _MANY_COLUMNS
+    return min(tiles, key=lambda tile: tile.cost(height, count))
 
 
 def cover_rows(
-    kernel: GroupKernel, tile: Tile, left: Dim, total: Dim, body: Callable[[Dim, int], None]
+    kernel: GroupKernel, tile: Tile, left: Dim, total: Dim | None, body: Callable[[Dim, int], None]
 ) -> None:
     """Calls `body(first row, height)` to cover a tile's rows, or the `left` that remain.
 
     Only the last tile of `total` rows is short. Where its height is not known now, it is made of
-    powers of two.
+    powers of two. With no `total` there are rows to spare, and it is a whole tile or half of one.
     """
-    k, last = kernel.k, total % tile.rows
+    k = kernel.k
+    if total is None:
+        with k.when(k.index(left) > tile.rows // 2):
+            body(0, tile.rows)
+        with k.otherwise():
+            body(0, max(tile.rows // 2, 1))
+        return
+    last = total % tile.rows
     if last == 0 or (isinstance(total, int) and total < tile.rows):
         body(0, tile.rows if last == 0 else int(dims.bounds(total)[0]))
         return
@@ -81,6 +107,18 @@ def cover_rows(
         for bit in reversed(range((tile.rows - 1).bit_length())):
             with k.when((remaining & (1 << bit)).differs(0)):
                 body(k.bind(remaining & -(2 << bit), "done"), 1 << bit)
+
+
+def fetches_ahead(
+    k: KernelBuilder, tile: Tile, block: Dim, length: Dim, number: Dim, tiles: Dim
+) -> list[tuple[Dim, Dim]]:
+    """What one of several tiles fetches of the next block of weights: starts, and their paces.
+
+    The tiles share the block out, so that it arrives evenly. Two fetches in each step let as few as
+    two tiles do that.
+    """
+    pace = k.named(dims.ceil_div(tile.columns // 2, tiles), "pace")
+    return [(block + (number * length * 2 + half) * pace, 2 * pace) for half in (0, 1)]
 
 
 class Accumulators:
@@ -100,7 +138,7 @@ class Accumulators:
         for row, sums in enumerate(self._sums):
             element = k.broadcast(left(row), tile.width)
             for cell, vector in zip(sums, right, strict=True):
-                cell.value = multiply_add(element, vector, cell.value)
+                cell.value = tile.form.multiply_add(element, vector, cell.value)
 
     def add_to(self, totals: Buffer, offset: Dim, stride: Dim, block: Dim) -> None:
         """Adds the chains to rows of totals, which count as +0 before block 0 and may be i32."""

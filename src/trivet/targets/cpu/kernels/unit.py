@@ -17,6 +17,8 @@ class VectorUnit:
     registers: int
     cache: int
     """The bytes of a core's own cache that a kernel may plan on."""
+    dots: tuple[str, ...] = ()
+    """The ops for packed integers that it is quick at, the quickest first."""
 
     def width(self, dtype: DType) -> int:
         """How many elements to take at once. Those under 4 bytes are often widened on the way."""

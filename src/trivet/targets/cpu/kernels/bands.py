@@ -1,0 +1,281 @@
+"""Bands: the rows of a contraction that one workgroup takes, and where their factors lie.
+
+A direct band reads its left operand where it is. A staged band first copies the window that its
+rows need into scratch, and so takes padding, any view or prologue, and any form of factor.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from contextlib import ExitStack
+from dataclasses import dataclass
+
+from trivet.ir import dims, dtypes, indices
+from trivet.ir.dims import Dim
+from trivet.ir.graph import Value
+from trivet.ir.indices import Index
+from trivet.kir.nodes import THREADS, Expr
+from trivet.ops.contractions import Product, Window
+from trivet.passes.operands import FEW_CHANNELS
+from trivet.targets.cpu.kernels import panels
+from trivet.targets.cpu.kernels.factors import Form
+from trivet.targets.cpu.kernels.tiles import Tile
+from trivet.targets.generic.site import GroupKernel, Site
+
+MOST_ROWS = 256
+_WIDEST_BOX = 64
+
+
+Reader = Callable[[Dim, Dim], Expr]
+"""A row's word at a step along a run of the depth, given the run's number."""
+
+
+def lies_ready(product: Product, left: Value, form: Form) -> bool:
+    """Whether the left operand is in memory, in that form, and evenly spaced both ways."""
+    (row,) = indices.coordinates((dims.product(product.rows),), "row")
+    (step,) = indices.coordinates((dims.product(product.depth),), "step")
+    batch = indices.coordinates(product.batch, "batch")
+    index = product.left(
+        batch, indices.unflatten(row, product.rows), indices.unflatten(step, product.depth)
+    )
+    source, offset = panels.locate(left, index)
+    spaced = all(dims.slope(offset, axis) is not None for axis in (row, step))
+    return spaced and source.node is None and left.dtype is form.left and not form.dot
+
+
+class DirectBand:
+    """A range of rows, each a whole number of tiles."""
+
+    runs: Dim = 1
+    spare_rows = False
+
+    def __init__(
+        self, kernel: GroupKernel, product: Product, left: Value, tile: Tile, tiles: Dim
+    ) -> None:
+        self._kernel, self._product, self._left = kernel, product, left
+        self._tile, self._tiles = tile, tiles
+        self.total, self.run = dims.product(product.rows), dims.product(product.depth)
+        self.factors = self.run
+        self.count = dims.ceil_div(dims.ceil_div(self.total, tile.rows), tiles)
+        self.most_rows = dims.minimum(self.total, MOST_ROWS)
+
+    def enter(self, batch: Index, number: Dim) -> Dim:
+        """Begins a band, and gives its height."""
+        k, rows = self._kernel.k, self._tile.rows
+        self._batch, self._first = batch, k.named(number * self._tiles, "first_tile") * rows
+        return k.named(dims.minimum(self._tiles * rows, self.total - self._first), "height")
+
+    def row(self, n: Dim) -> Index:
+        return indices.unflatten(self._first + n, self._product.rows)
+
+    def reader(self, n: Dim) -> Reader:
+        return lambda run, step: self._kernel.site().read(self._left, self._index(n, step))
+
+    def locate(self, n: Dim, step: Dim) -> tuple[Value, Dim]:
+        return panels.locate(self._left, self._index(n, step))
+
+    def _index(self, n: Dim, step: Dim) -> Index:
+        depth = indices.unflatten(step, self._product.depth)
+        return self._product.left(self._batch, self.row(n), depth)
+
+
+@dataclass(frozen=True)
+class _Axis:
+    """One axis of a box of rows, and of its window in scratch.
+
+    The window holds each pixel once, or, where taps lie far `apart`, the box's pixels for each tap.
+    """
+
+    window: Window
+    rows: Dim
+    box: Dim
+    apart: bool
+
+    def span(self, count: Dim) -> Dim:
+        """The positions in scratch that `count` rows need."""
+        return self.window.taps * self.box if self.apart else self.window.span(count)
+
+    def position(self, row: Dim, tap: Dim) -> Dim:
+        return tap * self.box + row if self.apart else self.window.pixel(row, tap)
+
+
+def lies_apart(product: Product) -> list[bool]:
+    """For each axis, whether a usual box has a smaller window when each tap is held apart."""
+    sliding = sum(window.taps != 1 for window in product.windows)
+    box = round(MOST_ROWS ** (1 / max(sliding, 1)))
+    return [dims.at_most(w.taps * box + 1, w.span(box)) for w in product.windows]
+
+
+def staged_factors(product: Product) -> Dim:
+    """About how many factors a staged band holds for each of its rows."""
+    pairs = zip(product.windows, lies_apart(product), strict=True)
+    return dims.product(w.taps if apart else w.stride for w, apart in pairs) * product.depth[-1]
+
+
+class StagedBand:
+    """A box of at most `most_rows` rows, with a table of where each one's factors start."""
+
+    def __init__(
+        self, kernel: GroupKernel, product: Product, left: Value, tile: Tile, most_rows: Dim
+    ) -> None:
+        self._kernel, self._product, self._left, self._tile = kernel, product, left, tile
+        self._channels, form, k = product.depth[-1], tile.form, kernel.k
+        boxes = _boxes(product, most_rows)
+        self._axes = list(map(_Axis, product.windows, product.rows, boxes, lies_apart(product)))
+        self._counts = [dims.ceil_div(axis.rows, axis.box) for axis in self._axes]
+        self.count, self.total = dims.product(self._counts), dims.product(boxes)
+        self.most_rows = dims.minimum(self.total, MOST_ROWS)
+        self.spare_rows = any(axis.rows % axis.box != 0 for axis in self._axes)
+        self.spare_rows |= not isinstance(self.total, int)
+        # Along the last axis, neighbouring taps and their channels are one run of factors.
+        self._taps = [window.taps for window in product.windows]
+        self.factors = self._channels
+        if self._axes and self._axes[-1].position(0, 1) == 1 and not self._axes[-1].apart:
+            self.factors, self._taps[-1] = self.factors * self._taps[-1], 1
+        self.runs, self.run = dims.product(self._taps), dims.ceil_div(self.factors, form.pack)
+        self._width = tile.width * form.pack if left.node is None else tile.width
+        spans = [axis.span(axis.box) for axis in self._axes]
+        slack = FEW_CHANNELS * self._width + form.pack
+        self._window = k.local("window", form.left, dims.product(spans) * self._channels + slack)
+        self._starts = k.local("starts", dtypes.i64, self.most_rows + tile.rows)
+        self._numbers = k.local("numbers", dtypes.i64, self.most_rows + tile.rows)
+
+    def enter(self, batch: Index, number: Dim) -> Dim:
+        """Begins a band, and gives its height."""
+        k = self._kernel.k
+        self._axes = [
+            _Axis(axis.window, axis.rows, k.named(axis.box, "box"), axis.apart)
+            for axis in self._axes
+        ]
+        spans = [axis.span(axis.box) for axis in self._axes]
+        self._pitches = [
+            k.named(dims.product(spans[after:]), "pitch") * self._channels
+            for after in range(1, len(spans) + 1)
+        ]
+        places = indices.unflatten(number, [k.named(count, "count") for count in self._counts])
+        firsts = [k.named(n * a.box, "first") for n, a in zip(places, self._axes, strict=True)]
+        counts = [
+            a.box if a.rows % a.box == 0 else k.named(dims.minimum(a.box, a.rows - first), "rows")
+            for a, first in zip(self._axes, firsts, strict=True)
+        ]
+        self._stage(batch, firsts, counts)
+        return self._tabulate(firsts, counts)
+
+    def row(self, n: Dim) -> Index:
+        k, rows = self._kernel.k, self._product.rows
+        number = k.bind(k.load(self._numbers, n), "number", 0, dims.product(rows) - 1)
+        return indices.unflatten(number, rows)
+
+    def reader(self, n: Dim) -> Reader:
+        form, factors = self._tile.form, self.pixels(n)
+        return lambda run, step: self._kernel.k.regroup(
+            factors(indices.unflatten(run, self._taps), step * form.pack, form.pack), form.word
+        )
+
+    def pixels(self, n: Dim) -> Callable[[Index, Dim, int], Expr]:
+        """Reads so many of a row's factors, given a tap along each axis and the first channel."""
+        k, origin = self._kernel.k, [0] * len(self._axes)
+        start = k.bind(k.load(self._starts, n), "start")
+        return lambda tap, channel, width: k.load(
+            self._window, start + self._offset(origin, tap) + channel, width
+        )
+
+    def _offset(self, row: Index | list[int], tap: Index | list[int]) -> Dim:
+        terms = zip(self._axes, row, tap, self._pitches, strict=True)
+        return dims.total(axis.position(r, t) * pitch for axis, r, t, pitch in terms)
+
+    def _tabulate(self, firsts: list[Dim], counts: list[Dim]) -> Dim:
+        k = self._kernel.k
+        with ExitStack() as loops:
+            row = tuple(loops.enter_context(k.loop(0, count, "row")) for count in counts)
+            n = indices.flatten(row, counts)
+            whole = [first + r for first, r in zip(firsts, row, strict=True)]
+            k.store(self._starts, n, k.index(self._offset(row, [0] * len(row))))
+            k.store(self._numbers, n, k.index(indices.flatten(whole, self._product.rows)))
+        height = k.named(dims.product(counts), "height")
+        for table in (self._starts, self._numbers) if self.spare_rows else ():
+            last = k.load(table, height - 1)
+            with k.loop(0, self._tile.rows, "spare") as spare:
+                k.store(table, height + spare, last)
+        return height
+
+    def _stage(self, batch: Index, firsts: list[Dim], counts: list[Dim]) -> None:
+        """Fills the window in the order of memory, so that a store may run past its own place."""
+        k, form = self._kernel.k, self._tile.form
+        long = [n for n, a in enumerate(self._axes) if a.span(a.box) != 1]
+        last = long[-1] if long else len(self._axes)
+        pixel: list[Dim] = []
+        offset: Dim = 0
+        length: Dim = 1
+        stride: Dim = 1
+        with ExitStack() as loops:
+            for n, (axis, first, count) in enumerate(zip(self._axes, firsts, counts, strict=True)):
+                tap = loops.enter_context(k.loop(0, axis.window.taps if axis.apart else 1, "tap"))
+                extent, step = (count, axis.window.stride) if axis.apart else (axis.span(count), 1)
+                along = 0 if n == last else loops.enter_context(k.loop(0, extent, "line"))
+                pixel.append(axis.window.pixel(first, tap) + along * step)
+                offset += (tap * axis.box + along) * self._pitches[n]
+                length, stride = (extent, step) if n == last else (length, stride)
+
+            def index(along: Dim, channel: Dim) -> Index:
+                moved = [at + along * stride * (n == last) for n, at in enumerate(pixel)]
+                return self._product.source(batch, tuple(moved), channel)
+
+            copy = self._copy_planes if self._in_planes(index) else self._copy_pixels
+            copy(index, length, offset)
+            if self.factors % form.pack != 0:  # the rest of a last word, which meets weights of 0
+                filler = k.constant(0, form.left, form.pack)
+                k.store(self._window, offset + length * self._channels, filler)
+
+    def _in_planes(self, index: Callable[[Dim, Dim], Index]) -> bool:
+        if not isinstance(self._channels, int) or not 0 < self._channels <= FEW_CHANNELS:
+            return False
+        probe, along = GroupKernel(self._kernel.group), dims.Symbol("along")
+        channel = dims.Symbol("channel", 0, self._channels - 1)
+        probe.site().read(self._left, index(along, channel))
+        return all(dims.slope(access, along) in (-1, 0, 1) for access in probe.accesses)
+
+    def _copy_pixels(self, index: Callable[[Dim, Dim], Index], length: Dim, offset: Dim) -> None:
+        k, channels, width = self._kernel.k, self._channels, self._width
+        while width > FEW_CHANNELS and dims.at_most(channels, width // 2):
+            width //= 2
+        with k.loop(0, length, "pixel") as along:
+
+            def copy(site: Site, first: Dim) -> None:
+                factors = self._factors(site, index(along, first + site.lane))
+                k.store(self._window, offset + along * channels + first, factors)
+
+            self._kernel.sweep(0, channels, width, copy)
+
+    def _copy_planes(self, index: Callable[[Dim, Dim], Index], length: Dim, offset: Dim) -> None:
+        k, channels, width = self._kernel.k, self._channels, self._tile.width
+        assert isinstance(channels, int)
+        with k.loop(0, dims.ceil_div(length, width), "vector") as vector:
+            first = vector * width
+            site = self._kernel.site(width, length - first)
+            planes = [self._factors(site, index(first + site.lane, c)) for c in range(channels)]
+            a, b, c, d = planes + planes[-1:] * (FEW_CHANNELS - channels)
+            halves = k.shuffle(a, b, range(2 * width)), k.shuffle(c, d, range(2 * width))
+            picks = [plane * width + n for n in range(width) for plane in range(channels)]
+            k.store(self._window, offset + first * channels, k.shuffle(*halves, picks))
+
+    def _factors(self, site: Site, index: Index) -> Expr:
+        form = self._tile.form
+        factors = site.read(self._left, index).cast(form.left)
+        if form.excess(self._left.dtype):
+            factors = (factors.bitcast(dtypes.u8) ^ 0x80).bitcast(form.left)
+        return site.k.broadcast(factors, site.width)
+
+
+def _boxes(product: Product, most_rows: Dim) -> list[Dim]:
+    """The size of a box along each axis. Cuts are even, and their number suits the threads."""
+    boxes: list[Dim] = []
+    for axis in reversed(range(len(product.rows))):
+        size = product.rows[axis]
+        has_halo = any(window.taps != 1 for window in product.windows[:axis])
+        parts = dims.ceil_div(size, dims.minimum(most_rows, _WIDEST_BOX) if has_halo else most_rows)
+        if not has_halo:
+            parts = dims.ceil_div(parts, THREADS) * dims.minimum(parts, THREADS)
+        boxes.append(1 if size == 1 else dims.ceil_div(size, parts))
+        most_rows = dims.maximum(dims.floor_div(most_rows, boxes[-1]), 1)
+    return boxes[::-1]
