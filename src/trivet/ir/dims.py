@@ -173,6 +173,11 @@ def terms(dim: Dim) -> tuple[Term, ...]:
     return (((), dim),) if isinstance(dim, int) else dim.terms
 
 
+def constant_term(dim: Dim) -> int:
+    monomial, coefficient = terms(dim)[-1]
+    return 0 if monomial else coefficient
+
+
 def symbols(*dims: Dim) -> frozenset[Symbol]:
     found = _NO_SYMBOLS
     for dim in dims:

@@ -77,7 +77,8 @@ class KernelBuilder:
         used: set[Symbol] = set(dims.symbols(self._grid, *(b.length for b in self._buffers)))
         defined = {self._workgroup}
         for statement in nodes.walk(body):
-            used |= dims.symbols(*nodes.indices(statement))
+            if found := nodes.indices(statement):
+                used |= dims.symbols(*found)
             if isinstance(statement, nodes.Loop):
                 defined.add(statement.counter)
             elif isinstance(statement, nodes.Bind):
@@ -108,13 +109,13 @@ class KernelBuilder:
         """Gives a Python number this type, and a scalar this width."""
         if not isinstance(value, Expr):
             return self.constant(value, type.dtype, type.width)
-        return self.broadcast(value, type.width)
+        return value if value.type == type else self.broadcast(value, type.width)
 
     def apply(self, op: str, *operands: Operand) -> Expr:
         """One of the ops of `semantics.OPS`."""
         type = _common_type(operands)
         result = Type(dtypes.boolean, type.width) if OPS[op].compares else type
-        return self._let(result, op, *(self.typed(x, type) for x in operands))
+        return self._let(result, op, *[self.typed(x, type) for x in operands])
 
     def fma(self, a: Operand, b: Operand, c: Operand) -> Expr:
         return self.apply("fma", a, b, c)
@@ -276,5 +277,8 @@ class KernelBuilder:
 
 
 def _common_type(operands: Sequence[Operand]) -> Type:
-    typed = [x for x in operands if isinstance(x, Expr)]
-    return Type(typed[0].dtype, max(x.width for x in typed))
+    first, *others = [x.type for x in operands if isinstance(x, Expr)]
+    for other in others:
+        if other.width > first.width:
+            first = Type(first.dtype, other.width)
+    return first

@@ -10,7 +10,7 @@ from __future__ import annotations
 import enum
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 from trivet.ir import dims
 from trivet.ir.dims import Dim, Symbol
@@ -27,8 +27,7 @@ THREADS = Symbol("threads", 1)
 LOCAL_ALIGNMENT = 64
 
 
-@dataclass(frozen=True)
-class Type:
+class Type(NamedTuple):
     """A scalar, or a vector of `width` elements."""
 
     dtype: DType
@@ -311,24 +310,28 @@ class Kernel:
         return offsets, size
 
 
+_NESTING = (Loop, While, If)
+_INDEXING = (Evaluate, Load, Store, Prefetch)
+
+
 def blocks(statement: Statement) -> tuple[Block, ...]:
-    if isinstance(statement, Loop | While):
-        return (statement.body,)
-    return (statement.then, statement.otherwise) if isinstance(statement, If) else ()
+    if not isinstance(statement, _NESTING):
+        return ()
+    return (statement.then, statement.otherwise) if isinstance(statement, If) else (statement.body,)
 
 
 def walk(block: Block) -> Iterator[Statement]:
     """Every statement of a block, nested ones included."""
-    for statement in block:
-        yield statement
-        for inner in blocks(statement):
-            yield from walk(inner)
+    pending = [*reversed(block)]
+    while pending:
+        yield (statement := pending.pop())
+        if type(statement) in _NESTING:
+            for inner in reversed(blocks(statement)):
+                pending += reversed(inner)
 
 
 def indices(statement: Statement) -> tuple[Dim, ...]:
     """The indices that a statement itself evaluates."""
-    if isinstance(statement, Loop):
-        return statement.start, statement.stop
-    if isinstance(statement, Evaluate | Load | Store | Prefetch):
+    if isinstance(statement, _INDEXING):
         return () if isinstance(statement.index, Expr) else (statement.index,)
-    return ()
+    return (statement.start, statement.stop) if isinstance(statement, Loop) else ()

@@ -7,9 +7,9 @@ failed, with the culprit in `found`.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
-from trivet.ir import dtypes
+from trivet.ir import dims, dtypes
 from trivet.ir.dims import Dim, Symbol
 from trivet.kir import nodes, softfloat
 from trivet.kir.builder import KernelBuilder
@@ -22,6 +22,8 @@ from trivet.targets.cpu.llvm.system import system
 from trivet.targets.cpu.llvm.writer import Writer, literal, suffix, type_name
 
 _TUNING = {"avx512f": "skylake-avx512", "avx2": "skylake"}
+_Way = tuple[dict[Variable, str], str]
+"""One of the two ways into a block: the variables' values on it, and the label that it leaves."""
 
 
 def emit(kernels: Sequence[Kernel], isa: Isa, *, plain: bool = False) -> str:
@@ -69,7 +71,9 @@ class _Function:
             self._values[local] = w.value(f"getelementptr i8, ptr %scratch, i64 {w.index(offset)}")
 
     def _get(self, value: Expr) -> str:
-        return self._values[value] if value.literal is None else literal(value.type, value.literal)
+        if value.literal is not None and value not in self._values:
+            self._values[value] = literal(value.type, value.literal)
+        return self._values[value]
 
     def _block(self, block: nodes.Block) -> None:
         for statement in block:
@@ -78,6 +82,10 @@ class _Function:
     def _statement(self, statement: nodes.Statement) -> None:
         w, values = self._w, self._values
         match statement:
+            case nodes.Assign(variable, value):
+                self._variables[variable] = self._get(value)
+            case nodes.Read(result, variable):
+                values[result] = self._variables[variable]
             case nodes.Let(result, op, operands) if op in self._soft:
                 values[result] = self._in_software(op, operands)
             case nodes.Let(result, op, operands) if op in DOTS:
@@ -98,10 +106,6 @@ class _Function:
             case nodes.Prefetch(buffer, index, soon):
                 hints = [("i32", number) for number in ("0", "3" if soon else "2", "1")]
                 w.call("void", "prefetch.p0", ("ptr", self._address(buffer, index)), *hints)
-            case nodes.Assign(variable, value):
-                self._variables[variable] = self._get(value)
-            case nodes.Read(result, variable):
-                values[result] = self._variables[variable]
             case nodes.Loop():
                 self._loop(statement)
             case nodes.While(running, body):
@@ -131,25 +135,34 @@ class _Function:
         return w.value(f"call {spelled} {name}({given})")
 
     def _shuffle(self, left: Expr, right: Expr, picks: tuple[int, ...]) -> str:
-        w, element = self._w, type_name(Type(left.dtype))
-        vector, sides = f"<{left.width} x {element}>", [self._get(left), self._get(right)]
-        if left.width == 1:
-            sides = [w.value(f"insertelement {vector} poison, {element} {x}, i32 0") for x in sides]
+        w, width, sides = self._w, left.width, [self._get(left), self._get(right)]
         if len(picks) == 1:
-            side, position = divmod(picks[0], left.width)
-            return w.value(f"extractelement {vector} {sides[side]}, i32 {position}")
-        order = f"<{len(picks)} x i32> {literal(Type(dtypes.i32, len(picks)), picks)}"
-        return w.value(f"shufflevector {vector} {sides[0]}, {vector} {sides[1]}, {order}")
+            side, position = divmod(picks[0], width)
+            vector = f"{type_name(left.type)} {sides[side]}"
+            return (
+                sides[side] if width == 1 else w.value(f"extractelement {vector}, i32 {position}")
+            )
+        order = Type(dtypes.i32, len(picks))
+        vector = type_name(left.type if width > 1 else Type(left.dtype, order.width))
+        if width == 1:  # LLVM is slow over vectors of one element, so these are of the full width
+            insert = f"insertelement {vector} poison, {type_name(left.type)}"
+            sides = [w.shared(f"{insert} {x}, i32 0") for x in sides]
+            picks = tuple(pick * order.width for pick in picks)
+        chosen = f"{type_name(order)} {literal(order, picks) if any(picks) else 'zeroinitializer'}"
+        return w.value(f"shufflevector {vector} {sides[0]}, {vector} {sides[1]}, {chosen}")
 
     # Memory
 
     def _address(self, buffer: Buffer, where: Dim | Expr) -> str:
+        w, address = self._w, self._values[buffer]
+        advance = f"getelementptr {type_name(_in_memory(buffer, 1))}, ptr"
         if isinstance(where, Expr):
-            offset = f"{type_name(where.type)} {self._get(where)}"
-        else:
-            offset = f"i64 {self._w.index(where)}"
-        element = type_name(_in_memory(buffer, 1))
-        return self._w.value(f"getelementptr {element}, ptr {self._values[buffer]}, {offset}")
+            return w.value(f"{advance} {address}, {type_name(where.type)} {self._get(where)}")
+        displacement = dims.constant_term(where)
+        for part in (where - displacement, displacement):
+            if part != 0:
+                address = w.shared(f"{advance} {address}, i64 {w.index(part)}")
+        return address
 
     def _masked(
         self, buffer: Buffer, where: Dim | Expr, width: int, mask: Expr | None
@@ -202,17 +215,19 @@ class _Function:
         def enter() -> None:
             w.define(loop.counter, self._variables[counter])
 
-        self._repeat(w.value(f"icmp slt i64 {start}, {stop}"), loop.body, advance, counter, enter)
-        del self._variables[counter]
+        sure = isinstance(loop.start, int) and isinstance(loop.stop, int) and loop.start < loop.stop
+        entered = None if sure else w.value(f"icmp slt i64 {start}, {stop}")
+        self._repeat(entered, loop.body, advance, counter, enter)
 
     def _repeat(
         self,
-        entered: str,
+        entered: str | None,
         body: nodes.Block,
         goes_on: Callable[[], str],
         counter: Variable | None = None,
         enter: Callable[[], None] = lambda: None,
     ) -> None:
+        """A loop that is `entered` on a condition, or always."""
         w, outside, before = self._w, self._w.label, dict(self._variables)
         head, end = w.name("loop"), w.name("end")
         assigned = (s.variable for s in nodes.walk(body) if isinstance(s, nodes.Assign))
@@ -223,12 +238,12 @@ class _Function:
             self._block(body)
             w.do(f"br i1 {goes_on()}, label %{head}, label %{end}")
         ways = [(before, outside), (self._variables, w.label)]
-        w.do(f"br i1 {entered}, label %{head}, label %{end}")
+        w.do(f"br i1 {entered}, label %{head}, label %{end}" if entered else f"br label %{head}")
         w.begin(head)
         for variable, name in carried.items():
             w.do(f"{name} = {_phi(variable, ways)}")
         w.lines.extend(lines)
-        self._join(end, before, ways)
+        self._join(end, [v for v in before if v is not counter], ways if entered else ways[1:])
 
     def _branch(self, branch: nodes.If) -> None:
         w, before, end = self._w, self._variables, self._w.name("end")
@@ -243,20 +258,16 @@ class _Function:
         w.lines.extend(texts)
         self._join(end, before, ways)
 
-    def _join(
-        self, label: str, before: dict[Variable, str], ways: list[tuple[dict[Variable, str], str]]
-    ) -> None:
+    def _join(self, label: str, variables: Iterable[Variable], ways: list[_Way]) -> None:
         self._w.begin(label)
+        first, last = ways[0][0], ways[-1][0]
         self._variables = {
-            variable: value
-            if all(values[variable] == value for values, _ in ways)
-            else self._w.value(_phi(variable, ways))
-            for variable, value in before.items()
+            v: first[v] if first[v] == last[v] else self._w.value(_phi(v, ways)) for v in variables
         }
 
 
-def _phi(variable: Variable, ways: list[tuple[dict[Variable, str], str]]) -> str:
-    sources = ", ".join(f"[{values[variable]}, %{label}]" for values, label in ways)
+def _phi(variable: Variable, ways: list[_Way]) -> str:
+    sources = ", ".join([f"[{values[variable]}, %{label}]" for values, label in ways])
     return f"phi {type_name(variable.type)} {sources}"
 
 

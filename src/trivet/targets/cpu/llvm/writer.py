@@ -7,6 +7,7 @@ import struct
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import cache
 
 import numpy as np
 
@@ -15,6 +16,7 @@ from trivet.ir.dims import Dim, Operation, Symbol
 from trivet.kir.nodes import Type
 
 
+@cache
 def type_name(type: Type) -> str:
     dtype = type.dtype
     element = {dtypes.boolean: "i1", dtypes.f32: "float", dtypes.f64: "double"}.get(dtype)
@@ -22,6 +24,7 @@ def type_name(type: Type) -> str:
     return element if type.width == 1 else f"<{type.width} x {element}>"
 
 
+@cache
 def suffix(type: Type) -> str:
     """How the name of an intrinsic spells a type."""
     element = type.dtype.name if type.dtype.is_float else type_name(Type(type.dtype))
@@ -29,25 +32,33 @@ def suffix(type: Type) -> str:
 
 
 def literal(type: Type, value: object) -> str:
-    if type.width > 1:
-        element = Type(type.dtype)
-        if not np.ndim(value):  # type: ignore[arg-type]
-            return f"splat ({type_name(element)} {literal(element, value)})"
-        items = (f"{type_name(element)} {literal(element, x)}" for x in np.asarray(value))
-        return f"<{', '.join(items)}>"
-    number = np.asarray(value).item()
-    if type.dtype.is_float:  # LLVM spells both float types as the bits of a double
-        return "0x" + struct.pack(">d", number).hex()
+    numbers, spell = np.asarray(value).tolist(), _float if type.dtype.is_float else _integer
+    if type.width == 1:
+        return spell(numbers)
+    element = type_name(Type(type.dtype))
+    if not isinstance(numbers, list):
+        return f"splat ({element} {spell(numbers)})"
+    return f"<{', '.join([f'{element} {spell(number)}' for number in numbers])}>"
+
+
+def _float(number: float) -> str:
+    """LLVM spells both float types as the bits of a double."""
+    return "0x" + struct.pack(">d", number).hex()
+
+
+def _integer(number: float) -> str:
     return str(int(number))
 
 
 @dataclass
 class Scope:
-    """A block of the kernel, and the indices that are already computed in it."""
+    """A block of the kernel, and what is already computed in it."""
 
     repeats: bool
     lines: list[str] = field(default_factory=list)
     indices: dict[Dim, str] = field(default_factory=dict)
+    shared: dict[str, str] = field(default_factory=dict)
+    """Values by the text of their instructions."""
 
 
 class Writer:
@@ -58,7 +69,6 @@ class Writer:
         self._scopes = [Scope(repeats=False)]
         self._symbols: dict[Symbol, tuple[str, int]] = {}
         self.label = "entry"
-        self._innermost = 1
 
     @property
     def lines(self) -> list[str]:
@@ -73,9 +83,16 @@ class Writer:
         return f"{stem}{next(self._numbers)}"
 
     def value(self, instruction: str, depth: int = -1) -> str:
-        name = self.name()
+        name = f"%v{next(self._numbers)}"
         self._scopes[depth].lines.append(f"  {name} = {instruction}")
         return name
+
+    def shared(self, instruction: str, depth: int = -1) -> str:
+        """Like `value`, for an instruction that need not be repeated within a block."""
+        known = self._scopes[depth].shared
+        if instruction not in known:
+            known[instruction] = self.value(instruction, depth)
+        return known[instruction]
 
     def do(self, instruction: str) -> None:
         self.lines.append(f"  {instruction}")
@@ -86,8 +103,9 @@ class Writer:
 
     def call(self, result: str, intrinsic: str, *arguments: tuple[str, str]) -> str:
         """Calls an intrinsic with (type, value) arguments."""
-        types = ", ".join(type.split(" align")[0] for type, _ in arguments)
-        self.globals[intrinsic] = f"declare {result} @llvm.{intrinsic}({types})"
+        if intrinsic not in self.globals:
+            types = ", ".join(type.split(" align")[0] for type, _ in arguments)
+            self.globals[intrinsic] = f"declare {result} @llvm.{intrinsic}({types})"
         call = f"call {result} @llvm.{intrinsic}({', '.join(map(' '.join, arguments))})"
         if result != "void":
             return self.value(call)
@@ -98,11 +116,9 @@ class Writer:
     def scope(self, label: str, *, repeats: bool) -> Iterator[list[str]]:
         """Collects a block's lines apart, so that indices can still be put before it."""
         self._scopes.append(Scope(repeats))
-        self._innermost = len(self._scopes)
         self.label = label
         yield self.lines
         self._scopes.pop()
-        self._innermost = len(self._scopes)
 
     def define(self, symbol: Symbol, value: str) -> None:
         self._symbols[symbol] = value, len(self._scopes) - 1
@@ -113,32 +129,33 @@ class Writer:
             return str(index)
         if isinstance(index, Symbol):
             return self._symbols[index][0]
-        for scope in self._scopes:
-            if index in scope.indices:
-                return scope.indices[index]
-        later = range(self._depth(index) + 1, len(self._scopes))
-        depth = next((d - 1 for d in later if self._scopes[d].repeats), len(self._scopes) - 1)
-        inner, self._scopes = self._scopes[depth + 1 :], self._scopes[: depth + 1]
-        result = self._compute(index)
-        if len(self._scopes) < self._innermost:
+        scopes, depth = self._scopes, self._depth(index)
+        while depth + 1 < len(scopes) and index not in scopes[depth].indices:
+            if scopes[depth + 1].repeats:
+                break
+            depth += 1
+        if index not in scopes[depth].indices:
+            self._scopes = scopes[: depth + 1]
+            scopes[depth].indices[index] = self._compute(index)
+            self._scopes = scopes
+        result = scopes[depth].indices[index]
+        if any(scope.repeats for scope in scopes[depth + 1 :]):
             # Seeing through to the outer loops doubles LLVM's time, all in strength reduction.
-            result = self.value(f"freeze i64 {result}")
-        self._scopes[depth].indices[index] = result
-        self._scopes += inner
+            return self.shared(f"freeze i64 {result}", depth)
         return result
 
-    def _depth(self, index: Dim) -> int:
-        return max((self._symbols[symbol][1] for symbol in dims.symbols(index)), default=0)
+    def _depth(self, index: dims.Polynomial) -> int:
+        return max([self._symbols[symbol][1] for symbol in index.symbols], default=0)
 
     def _compute(self, index: dims.Polynomial) -> str:
         if isinstance(index, Operation):
             return self._operation(index)
         if len(index.terms) > 1:
-            *rest, last = index.terms
+            last = index.terms[-1]
             if last[0]:  # a constant stays last, where it becomes the displacement of an address
-                *rest, last = sorted(index.terms, key=lambda term: max(map(self._depth, term[0])))
-            a, b = self.index(dims.from_terms(rest)), self.index(dims.from_terms([last]))
-            return self.value(f"add i64 {a}, {b}")
+                last = max(reversed(index.terms), key=lambda term: max(map(self._depth, term[0])))
+            part = dims.from_terms([last])
+            return self.value(f"add i64 {self.index(index - part)}, {self.index(part)}")
         ((monomial, coefficient),) = index.terms
         *others, innermost = sorted(monomial, key=self._depth)
         factor = self.index(coefficient * dims.product(others))
