@@ -1,7 +1,15 @@
-"""Makes Hypothesis draw the same examples in every run, unless a sweep is asked for."""
+"""Keeps tests from the user's cache, and makes Hypothesis draw the same examples in every run.
+
+A sweep draws others. `TRIVET_TEST_CACHE` names a cache for all tests, which is otherwise off.
+"""
+
+import os
 
 from hypothesis import settings
 from support import sweep
+
+os.environ["TRIVET_CACHE"] = os.environ.get("TRIVET_TEST_CACHE", "off")
+os.environ.pop("TRIVET_CACHE_SIZE", None)
 
 settings.register_profile(
     "trivet",

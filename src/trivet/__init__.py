@@ -1,15 +1,18 @@
 """A tensor compiler and inference runtime: fast, with the same output bits everywhere."""
 
 import importlib
-from types import ModuleType
+from typing import TYPE_CHECKING, Any
 
-from trivet.api.dropin.replacement import replace_onnxruntime
-from trivet.api.dropin.session import InferenceSession
 from trivet.api.loading import load
 from trivet.api.model import Model
 from trivet.errors import Error, InputError, ModelError, ResourceError, UnsupportedError
 from trivet.runtime.executable import TensorSpec
-from trivet.runtime.report import Memory, Plan
+from trivet.runtime.report import Memory
+
+if TYPE_CHECKING:
+    from trivet.api.dropin.replacement import replace_onnxruntime
+    from trivet.api.dropin.session import InferenceSession
+    from trivet.runtime.report import Plan
 
 __version__ = "0.1.0"
 __all__ = [
@@ -26,9 +29,21 @@ __all__ = [
     "load",
     "replace_onnxruntime",
 ]
+_ON_DEMAND = {
+    "InferenceSession": "api.dropin.session",
+    "Plan": "runtime.report",
+    "replace_onnxruntime": "api.dropin.replacement",
+}
+"""The module of each name that a start does not wait for."""
 
 
-def __getattr__(name: str) -> ModuleType:
-    if name == "onnx_backend":  # on demand, since it imports onnx
+def __getattr__(name: str) -> Any:
+    if name == "onnx_backend":  # it imports onnx
         return importlib.import_module(f"{__name__}.{name}")
+    if name in _ON_DEMAND:
+        return getattr(importlib.import_module(f"{__name__}.{_ON_DEMAND[name]}"), name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

@@ -104,7 +104,7 @@ def test_variants_share_their_weights():
     model = trivet.load(proto)
     assert_matches_onnxruntime(model, proto, {"x": normal(3, 64), "b": normal(1, 64)})
     (first,), (second,) = (variant.engine.constants for variant in model._variants._all())
-    assert first is second
+    assert np.shares_memory(first, second)
 
 
 def test_models_that_differ_only_in_another_variant_have_other_fingerprints():

@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable
+from dataclasses import replace
 
 from trivet import ops, passes
 from trivet.api.settings import Settings
-from trivet.api.variant import Arrays, Engine, Variant
+from trivet.api.variant import Arrays, Compiled
 from trivet.errors import InputError, ModelError
 from trivet.ir import dims
 from trivet.ir.dims import Dim, Symbol
-from trivet.ir.dtypes import Array
 from trivet.ir.graph import Misfit, Module, NeedsCall
 from trivet.ir.printer import format_module
 from trivet.ir.sizes import Sizes
@@ -21,13 +20,13 @@ from trivet.passes import batching
 from trivet.plan.fingerprint import fingerprint
 from trivet.plan.plan import describe, describe_reference, make_layout
 from trivet.plan.providers import Isa
+from trivet.plan.weights import Keeper, in_memory
 from trivet.runtime.arguments import Shapes
-from trivet.runtime.executable import Signature, TensorSpec
+from trivet.runtime.executable import Interface, Signature, TensorSpec
 from trivet.runtime.native import default_float_mode
 from trivet.runtime.report import Batching, Memory, Plan
-from trivet.runtime.runner import Runner, check_memory
+from trivet.runtime.runner import check_memory
 from trivet.targets import reference
-from trivet.targets.cpu import isas
 from trivet.targets.cpu.compiler import build_executable
 from trivet.targets.cpu.llvm import backend, emitter
 from trivet.targets.cpu.tiers import TIERS
@@ -36,37 +35,42 @@ Frontend = Callable[[Sizes], Module]
 """Builds a model's graph, as often as it is asked to."""
 
 STAGES = ("imported", *passes.STAGES, "kernels", "llvm", "assembly")
-
-
-@dataclass(frozen=True)
-class Deferred:
-    """A model that is sound as far as it could be built, and is compiled when it is called."""
-
-    signature: Signature
-    fingerprint: str
-    plan: Plan
+_DEFAULTS = Settings()
 
 
 @default_float_mode()
-def compile_usual(frontend: Frontend, settings: Settings) -> Variant | Deferred:
-    isa = _isa(settings)
+def compile_usual(
+    frontend: Frontend, isa: Isa | None, keeper: Keeper = in_memory, settings: Settings = _DEFAULTS
+) -> Compiled:
+    """Nothing is loaded, so any machine's instruction set will do. None is the reference target.
+
+    A model that is sound as far as it can be built, but needs a call to go on, gets no code.
+    """
     try:
         module = import_usual(frontend)
     except NeedsCall as need:
         assert need.signature is not None
-        plan = Plan(settings.target, isa.name if isa else None, {}, (), (), "0", deferred=str(need))
-        return Deferred(need.signature, fingerprint(need.digest, None, settings.target), plan)
+        target = "cpu" if isa else "reference"
+        plan = Plan(target, isa.name if isa else None, {}, (), (), "0", deferred=str(need))
+        return Compiled(
+            Interface(need.signature, fingerprint(need.digest, None, target), (), {}), plan
+        )
     except Misfit as error:
         raise ModelError(str(error)) from None
-    return _compile(module, settings, ())
+    return _compile(module, isa, keeper, settings)
 
 
 @default_float_mode()
 def compile_for(
-    frontend: Frontend, settings: Settings, shapes: Shapes, arrays: Arrays, shared: Sequence[Array]
-) -> Variant:
-    """Compiles for the kind of call that has these inputs. It reuses `shared` packed weights."""
-    return _compile(import_for(frontend, shapes, arrays), settings, shared)
+    frontend: Frontend,
+    isa: Isa | None,
+    shapes: Shapes,
+    arrays: Arrays,
+    keeper: Keeper = in_memory,
+    settings: Settings = _DEFAULTS,
+) -> Compiled:
+    """Compiles for the kind of call that has these inputs."""
+    return _compile(import_for(frontend, shapes, arrays), isa, keeper, settings)
 
 
 def import_for(frontend: Frontend, shapes: Shapes, arrays: Arrays) -> Module:
@@ -103,15 +107,11 @@ def _import(frontend: Frontend, sizes: Sizes) -> Module:
     return module
 
 
-def _isa(settings: Settings) -> Isa | None:
-    return isas.capped(settings.isa) if settings.target == "cpu" else None
-
-
-def _compile(module: Module, settings: Settings, shared: Sequence[Array]) -> Variant:
+def _compile(module: Module, isa: Isa | None, keeper: Keeper, settings: Settings) -> Compiled:
     verify(module, "import")
-    engine: Engine
-    if (isa := _isa(settings)) is None:
-        engine = reference.Interpreter(module, settings.memory_limit)
+    executable = interpreter = None
+    if isa is None:
+        interpreter = reference.Interpreter(module, settings.memory_limit)
         plan = describe_reference(module)
         verdict, packing = batching.analyse(module)
         if packing is not None:
@@ -121,8 +121,7 @@ def _compile(module: Module, settings: Settings, shared: Sequence[Array]) -> Var
         layout = make_layout(passes.run(module, "simplified", "fused"), TIERS, isa)
         check_memory(Memory(layout.weights, 0, 0, exact=False), settings.memory_limit)
         built = settings.instrument(layout) if settings.instrument else layout
-        executable = build_executable(built, isa, shared)
-        engine = Runner(executable, settings.threads, settings.memory_limit)
+        executable = build_executable(built, isa, keeper, threads=settings.threads)
         plan = describe(layout, isa)
         verdict, packing = batching.analyse(module)
     signature = signature_of(module)
@@ -130,16 +129,15 @@ def _compile(module: Module, settings: Settings, shared: Sequence[Array]) -> Var
         spec.is_numeric for spec in signature.inputs + signature.outputs + signature.defaults
     )
     hosted = any(node.op is ops.host for node in module.graph.walk())
-    return Variant(
-        engine,
-        replace(plan, batching=verdict),
+    interface = Interface(
         signature,
-        fingerprint(module.digest, module, settings.target),
+        fingerprint(module.digest, module, plan.target),
         ranks=tuple((parameter.name, parameter.type.rank) for parameter in module.parameters),
-        pinned=module.pinned,
-        texts=module.texts if hosted or not plain else None,
+        pinned=dict(module.pinned),
+        texts=dict(module.texts) if hosted or not plain else None,
         packing=packing,
     )
+    return Compiled(interface, replace(plan, batching=verdict), executable, interpreter)
 
 
 @default_float_mode()

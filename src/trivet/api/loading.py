@@ -2,28 +2,25 @@
 
 from __future__ import annotations
 
-import os
-from functools import partial
-from typing import TYPE_CHECKING
-
 from trivet.api.model import Model
 from trivet.api.settings import settings
-
-if TYPE_CHECKING:
-    import onnx
-
-    from trivet.api.compiler import Frontend
+from trivet.api.source import Source
+from trivet.frontends.files import Given
+from trivet.runtime.cache.folder import chosen_folder
 
 
 def load(
-    source: str | os.PathLike[str] | bytes | onnx.ModelProto,
+    source: Given,
     *,
     threads: int | None = None,
     target: str = "cpu",
     isa: str | None = None,
     memory_limit: int | None = None,
+    compile: bool = True,
 ) -> Model:
     """Reads, checks and compiles a model, once for all sizes of its free axes.
+
+    The result is kept in the folder that `TRIVET_CACHE` names, and later loads start from there.
 
     Args:
         source: An ONNX file's path, its bytes, a `ModelProto`, or `hf://owner/repo[@revision]/file`.
@@ -33,17 +30,17 @@ def load(
         isa: The most that code may use: `"sse2"`, `"avx2"`, `"avx512"`, `"avx512vnni"` or `"neon"`.
             By default `TRIVET_ISA`, or else all that the machine has. It changes no output bit.
         memory_limit: The most bytes that a call may need, weights included.
+        compile: If false, code that the cache lacks is an error, here and in later calls.
 
     Raises:
         ModelError: The model is damaged, or breaks its specification.
         UnsupportedError: The model is valid, and uses what trivet cannot run.
-        ResourceError: A setting cannot be met, or the hub cannot be reached.
+        ResourceError: A setting cannot be met, the hub cannot be reached, or code is needed
+            that may not be compiled.
     """
-    chosen = settings(target, isa, threads, memory_limit)
+    chosen = settings(target, isa, threads, memory_limit, compile)
     return Model(frontend(source), chosen)
 
 
-def frontend(source: str | os.PathLike[str] | bytes | onnx.ModelProto) -> Frontend:
-    from trivet.frontends.onnx import OnnxSource, import_model
-
-    return partial(import_model, OnnxSource(source))
+def frontend(source: Given) -> Source:
+    return Source(source, chosen_folder())

@@ -25,12 +25,17 @@ class Settings:
     isa: str | None = None
     threads: int = 1
     memory_limit: int | None = None
+    compile: bool = True
     instrument: Callable[[Layout], Layout] | None = None
     """Changes the steps before code is made for them. Such code is never cached."""
 
 
 def settings(
-    target: str, isa: str | None, threads: int | None, memory_limit: int | None
+    target: str,
+    isa: str | None,
+    threads: int | None,
+    memory_limit: int | None,
+    compile: bool = True,
 ) -> Settings:
     if target not in TARGETS:
         raise ResourceError(
@@ -42,7 +47,7 @@ def settings(
         threads = _count("TRIVET_THREADS", int(text) if text.isdecimal() else text, MOST_THREADS)
     limit = None if memory_limit is None else _count("memory_limit", memory_limit, 2**63)
     isa = isa or os.environ.get("TRIVET_ISA", "").strip().lower() or None
-    return Settings(target, isa, threads or available_threads(), limit)
+    return Settings(target, isa, threads or available_threads(), limit, bool(compile))
 
 
 def _count(name: str, given: Any, most: int) -> int:

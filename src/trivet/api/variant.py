@@ -2,19 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any, Protocol
+from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
 
-from numpy.typing import NDArray
+from trivet.runtime.runner import Call, Context, Runner
 
-from trivet.runtime.arguments import Shapes
-from trivet.runtime.executable import Signature
-from trivet.runtime.packing import Packing
-from trivet.runtime.report import Plan
-from trivet.runtime.runner import Call, Context
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
 
-Arrays = Mapping[str, NDArray[Any]]
+    from trivet.api.settings import Settings
+    from trivet.runtime.arguments import Shapes
+    from trivet.runtime.executable import Executable, Interface
+    from trivet.runtime.report import Memory, Plan
+
+Arrays: TypeAlias = "Mapping[str, NDArray[Any]]"
 
 
 class Engine(Protocol):
@@ -25,33 +27,50 @@ class Engine(Protocol):
     def prepare(self, shapes: Shapes) -> Call | None:
         """None for shapes that need another variant. Raises `InputError` for invalid ones."""
 
+    def memory(self, call: Call) -> Memory:
+        """What a call needs, with an upper bound for sizes that depend on data if there is one."""
+
     def run(
         self, call: Call, inputs: Sequence[NDArray[Any]], context: Context
     ) -> list[NDArray[Any]]: ...
 
 
-@dataclass(frozen=True, eq=False)
+class Compiled:
+    """What the compiler or the cache gives. A model that needs a call first has no code."""
+
+    def __init__(
+        self,
+        interface: Interface,
+        plan: Plan | Callable[[], Plan],
+        executable: Executable | None = None,
+        interpreter: Engine | None = None,
+    ) -> None:
+        self.interface, self._plan = interface, plan
+        self.executable, self.interpreter = executable, interpreter
+
+    @cached_property
+    def plan(self) -> Plan:
+        return self._plan() if callable(self._plan) else self._plan
+
+
 class Variant:
-    engine: Engine
-    plan: Plan
-    signature: Signature
-    fingerprint: str
-    ranks: tuple[tuple[str, int], ...]
-    """The inputs that it takes, in order."""
-    pinned: Arrays
-    """The inputs that decided its structure, and the elements that they must have."""
-    texts: Mapping[str, int] | None
-    """The graph's own strings, if a call needs a table for strings and containers at all."""
-    packing: Packing | None
-    """How callers share one call, if they may."""
+    """Compiled code, loaded."""
+
+    def __init__(self, compiled: Compiled, settings: Settings) -> None:
+        self._compiled, interface = compiled, compiled.interface
+        self.signature, self.pinned = interface.signature, interface.pinned
+        self.texts, self.packing, self.holds = interface.texts, interface.packing, interface.holds
+        self.engine: Engine
+        if compiled.executable is not None:
+            self.engine = Runner(compiled.executable, settings.threads, settings.memory_limit)
+        else:
+            assert compiled.interpreter is not None
+            self.engine = compiled.interpreter
+
+    @property
+    def plan(self) -> Plan:
+        return self._compiled.plan
 
     def prepare(self, shapes: Shapes, arrays: Arrays) -> Call | None:
-        ranks = tuple((name, len(shape)) for name, shape in shapes.items())
-        return self.engine.prepare(shapes) if ranks == self.ranks and self.holds(arrays) else None
-
-    def holds(self, arrays: Arrays) -> bool:
-        for name, wanted in self.pinned.items():
-            found = arrays.get(name)
-            if found is None or found.shape != wanted.shape or found.tobytes() != wanted.tobytes():
-                return False
-        return True
+        takes = self._compiled.interface.takes(shapes, arrays)
+        return self.engine.prepare(shapes) if takes else None

@@ -1,43 +1,47 @@
-"""Finds the variant of a model that suits a call, and compiles one if none does."""
+"""Finds the variant of a model that suits a call, and gets one if none does."""
 
 from __future__ import annotations
 
-import os
-import threading
 from typing import TYPE_CHECKING
 
 from trivet.api.settings import Settings
+from trivet.api.supply import Supply
 from trivet.api.variant import Arrays, Variant
 from trivet.runtime import arguments
 from trivet.runtime.arguments import Shapes
-from trivet.runtime.runner import Call
+from trivet.runtime.compiling import compiling
+from trivet.runtime.report import Memory
+from trivet.runtime.runner import Call, check_memory
 
 if TYPE_CHECKING:
     from trivet.api.compiler import Frontend
+    from trivet.runtime.report import Plan
 
 MOST_SPECIALIZED = 16
 _MOST_CALLS = 256
-
-_compiling = threading.RLock()
-os.register_at_fork(
-    before=_compiling.acquire, after_in_parent=_compiling.release, after_in_child=_compiling.release
-)
 
 
 class Variants:
     """The usual variant, if the model has one, and the specialized ones that were used last."""
 
     def __init__(self, frontend: Frontend, settings: Settings) -> None:
-        self._frontend, self._settings = frontend, settings
+        self._supply, self._settings = Supply(frontend, settings), settings
         self._specialized: tuple[Variant, ...] = ()
         self._calls: dict[tuple[tuple[str, tuple[int, ...]], ...], tuple[Variant, Call]] = {}
-        with _compiling:
-            from trivet.api.compiler import compile_usual
+        self._compiled = usual = self._supply.get()
+        self.signature, self.fingerprint = usual.interface.signature, usual.interface.fingerprint
+        self.usual = Variant(usual, settings) if usual.executable or usual.interpreter else None
+        if usual.executable is not None:
+            weights = sum(array.nbytes for array in usual.executable.constants.values())
+            check_memory(Memory(weights, 0, 0, exact=False), settings.memory_limit)
 
-            usual = compile_usual(frontend, settings)
-        self.usual = usual if isinstance(usual, Variant) else None
-        self.signature, self.fingerprint, self.plan = usual.signature, usual.fingerprint, usual.plan
-        self.compilations = int(self.usual is not None and settings.target != "reference")
+    @property
+    def plan(self) -> Plan:
+        return self._compiled.plan
+
+    @property
+    def compilations(self) -> int:
+        return self._supply.compilations
 
     def prepare(self, shapes: Shapes, arrays: Arrays) -> tuple[Variant, Call]:
         key = tuple(shapes.items())
@@ -67,14 +71,11 @@ class Variants:
         self._specialized = (variant, *others[: MOST_SPECIALIZED - 1])
 
     def _specialize(self, shapes: Shapes, arrays: Arrays) -> tuple[Variant, Call]:
-        from trivet.api.compiler import compile_for
-
-        with _compiling:
+        with compiling():
             if (found := self._find(shapes, arrays)) is not None:
                 return found
             shared = [array for variant in self._all() for array in variant.engine.constants]
-            variant = compile_for(self._frontend, self._settings, shapes, arrays, shared)
-            self.compilations += self._settings.target != "reference"
+            variant = Variant(self._supply.get((shapes, arrays), shared), self._settings)
             self._prefer(variant)
             self._calls = {}
         call = variant.prepare(shapes, arrays)

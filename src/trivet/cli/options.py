@@ -3,12 +3,10 @@
 from __future__ import annotations
 
 import math
-import re
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
 
 from trivet.api.settings import TARGETS, Settings, settings
-
-_UNITS = {"": 1, "k": 2**10, "m": 2**20, "g": 2**30, "t": 2**40}
+from trivet.runtime.cache.folder import size_of
 
 
 def add_model(parser: ArgumentParser) -> None:
@@ -81,8 +79,7 @@ def _seconds(text: str) -> float:
 
 
 def _size(text: str) -> int:
-    parts = re.fullmatch(r"(\d{1,20}(?:\.\d+)?)(?:([kmgt])(?:i?b)?)?", text.lower())
-    if parts is None or not (size := int(float(parts[1]) * _UNITS[parts[2] or ""])):
+    if (size := size_of(text)) is None:
         raise ArgumentTypeError(f"{text!r} is not a size such as 1000000, 512M or 1.5G")
     return size
 

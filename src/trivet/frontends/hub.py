@@ -9,7 +9,6 @@ from urllib.parse import unquote
 
 from trivet.errors import ModelError, ResourceError
 
-SCHEME = "hf://"
 _ADDRESS = re.compile(r"hf://(?P<repo>[^/@]+/[^/@]+)(?:@(?P<revision>[^/]+))?/(?P<file>.+)")
 
 

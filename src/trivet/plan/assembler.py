@@ -11,14 +11,13 @@ import numpy as np
 
 from trivet.ir import dims
 from trivet.ir.dims import Dim, Operation, Symbol
-from trivet.ir.dtypes import Array
 from trivet.ir.graph import Guard, Module
 from trivet.kir.nodes import THREADS
 from trivet.plan import steps
 from trivet.plan.arena import Arena
 from trivet.plan.schedule import Schedule
 from trivet.plan.steps import Home, Storage
-from trivet.plan.weights import pack
+from trivet.plan.weights import Keeper, in_memory, pack
 from trivet.runtime.executable import (
     Condition,
     Executable,
@@ -46,10 +45,9 @@ def assemble(
     arena: Arena,
     kernels: Image,
     driver: Image,
-    shared: Sequence[Array] = (),
+    keeper: Keeper = in_memory,
 ) -> Executable:
-    """Packed weights that equal one of `shared` are not held again."""
-    return _Assembler(module, schedule, arena, kernels).finish(driver, shared)
+    return _Assembler(module, schedule, arena, kernels).finish(driver, keeper)
 
 
 def condition(module: Module, guard: Guard) -> Condition:
@@ -84,7 +82,7 @@ class _Assembler:
         self._late: ChainMap[Dim, int] = ChainMap()
         self._addresses: dict[Storage, int] = {}
 
-    def finish(self, driver: Image, shared: Sequence[Array]) -> Executable:
+    def finish(self, driver: Image, keeper: Keeper) -> Executable:
         module, schedule, arena = self._module, self._schedule, self._arena
         inputs = [
             self._input(parameter.type.shape, storage)
@@ -115,7 +113,7 @@ class _Assembler:
             output_dtypes=tuple(value.dtype.numpy for value in module.graph.outputs),
             segments=tuple(segments),
             constants=pack(
-                {r: s for s, r in self._addresses.items() if s.home is Home.CONSTANT}, shared
+                {r: s for s, r in self._addresses.items() if s.home is Home.CONSTANT}, keeper
             ),
             sites=tuple(self._sites),
             kernels=self._kernels,

@@ -5,7 +5,7 @@ The records are named tuples, which take a fifth of the time of dataclasses to d
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -13,6 +13,8 @@ import numpy as np
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
+
+    from trivet.runtime.packing import Packing
 
 
 @dataclass(frozen=True)
@@ -51,6 +53,35 @@ class Signature:
     """Weights that a call may replace, by passing them as inputs."""
     states: frozenset[str] = frozenset()
     """The inputs that a call updates in place."""
+
+
+class Interface(NamedTuple):
+    """What callers need to know of a model, as it was compiled for one kind of call."""
+
+    signature: Signature
+    fingerprint: str
+    ranks: tuple[tuple[str, int], ...]
+    """The inputs that it takes, in order."""
+    pinned: dict[str, NDArray[Any]]
+    """The inputs that decided its structure, and the elements that they must have."""
+    texts: dict[str, int] | None = None
+    """The graph's own strings, if a call needs a table for strings and containers at all."""
+    packing: Packing | None = None
+    """How callers share one call, if they may."""
+
+    def takes(
+        self, shapes: Mapping[str, tuple[int, ...]], arrays: Mapping[str, NDArray[Any]]
+    ) -> bool:
+        """Whether it is for such a call, as far as can be told without working out sizes."""
+        ranks = tuple((name, len(shape)) for name, shape in shapes.items())
+        return ranks == self.ranks and self.holds(arrays)
+
+    def holds(self, arrays: Mapping[str, NDArray[Any]]) -> bool:
+        for name, wanted in self.pinned.items():
+            found = arrays.get(name)
+            if found is None or found.shape != wanted.shape or found.tobytes() != wanted.tobytes():
+                return False
+        return True
 
 
 class Image(NamedTuple):

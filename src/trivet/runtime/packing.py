@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from itertools import accumulate, pairwise
-from typing import Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from numpy.typing import NDArray
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
 
 
-@dataclass(frozen=True)
-class RowAxis:
+class RowAxis(NamedTuple):
     """The axis of an output that holds the rows, perhaps merged with other axes."""
 
     axis: int
@@ -32,8 +31,7 @@ class RowAxis:
         return parts
 
 
-@dataclass(frozen=True)
-class Packing:
+class Packing(NamedTuple):
     """How several calls become one, for a graph whose rows cannot affect each other."""
 
     inputs: Mapping[str, int]

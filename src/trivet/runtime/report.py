@@ -8,12 +8,14 @@ from typing import Any, Literal
 
 @dataclass(frozen=True)
 class Memory:
-    """The bytes that a call needs. Where sizes depend on data, it is a lower bound, not `exact`."""
+    """The bytes that a call needs."""
 
     weights: int
     scratch: int
     outputs: int
     exact: bool
+    at_most: bool = False
+    """Whether figures that are not exact are an upper bound. Otherwise they are a lower one."""
 
     @property
     def total(self) -> int:
@@ -92,8 +94,9 @@ class Plan:
         lines += ["", *("  ".join([*map(str.ljust, row, widths), row[4]]) for row in rows), ""]
         lines += [f"batching: {self.batching}", f"arena: {self.arena} bytes"]
         if memory := self.memory:
+            bound = "" if memory.exact else "at most " if memory.at_most else "at least "
             lines.append(
-                f"memory: {'' if memory.exact else 'at least '}{memory.total:,} bytes (weights "
+                f"memory: {bound}{memory.total:,} bytes (weights "
                 f"{memory.weights:,}, scratch {memory.scratch:,}, outputs {memory.outputs:,})"
             )
         return "\n".join(lines)

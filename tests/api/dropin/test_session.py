@@ -10,7 +10,7 @@ from onnx_models import parse
 
 import trivet
 from trivet.api.dropin.shim import onnxruntime as shim
-from trivet.frontends.onnx import OnnxSource
+from trivet.frontends.onnx import wire
 
 GATHER = """(int64[n] x) => (int64[n] y, int64[n] z) <int64[2] c = {5, 6}>
     { y = Neg(x) z = Gather(c, x) }"""
@@ -102,7 +102,6 @@ def test_errors_are_of_onnxruntimes_classes(ort, tmp_path):
         (state.NoSuchFile, trivet.ModelError, lambda: ort.InferenceSession(tmp_path / "absent")),
         (state.InvalidProtobuf, trivet.ModelError, lambda: ort.InferenceSession(b"junk")),
         (state.InvalidGraph, trivet.UnsupportedError, lambda: opened(ort, unknown)),
-        (TypeError, TypeError, lambda: pickle.dumps(session)),
     ]:
         with pytest.raises(theirs) as caught:
             call()
@@ -139,7 +138,7 @@ def test_run_async_hands_over_results_or_an_error():
 
 
 def test_the_model_is_parsed_once(monkeypatch):
-    reads, read = [], OnnxSource.read
-    monkeypatch.setattr(OnnxSource, "read", lambda self: reads.append(self) or read(self))
+    reads, read = [], wire.without_weights
+    monkeypatch.setattr(wire, "without_weights", lambda data: reads.append(data) or read(data))
     opened(shim).get_modelmeta()
     assert len(reads) == 1

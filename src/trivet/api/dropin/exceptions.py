@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from trivet.errors import Error, InputError, ModelError, ResourceError, UnsupportedError
+from trivet.frontends.contents import Unparsable, Unreadable
 
 
 class Fail(Error): ...
@@ -78,8 +79,6 @@ class Stopped(ResourceError, Fail, RuntimeException): ...
 
 
 def translated(error: Error) -> Error:
-    from trivet.frontends.onnx.source import Unparsable, Unreadable
-
     kinds: dict[type[Error], type[Error]] = {
         Unreadable: MissingModel,
         Unparsable: DamagedModel,

@@ -11,9 +11,25 @@ import numpy as np
 from trivet.runtime.executable import TensorSpec
 
 if TYPE_CHECKING:
-    from trivet.frontends.onnx.description import Declaration, Description
+    from trivet.runtime.description import Declaration, Description
 
 _NO_VERSION = 2**63 - 1
+_ELEMENTS = (
+    *("float32", "uint8", "int8", "uint16", "int16", "int32", "int64", "object", "bool", "float16"),
+    *("float64", "uint32", "uint64", "complex64", "complex128", "bfloat16", "float8_e4m3fn"),
+    *("float8_e4m3fnuz", "float8_e5m2", "float8_e5m2fnuz", "uint4", "int4", "float4_e2m1fn"),
+    *("float8_e8m0fnu", "uint2", "int2", "float6_e2m3fn", "float6_e3m2fn"),
+)
+"""NumPy's names for ONNX's element types, in the order of their codes. onnx may not be there."""
+_RENAMED = {
+    "float32": "float",
+    "float64": "double",
+    "object": "string",
+    "float4_e2m1fn": "float4e2m1",
+    "float8_e8m0fnu": "float8e8m0",
+    "float6_e2m3fn": "float6e2m3",
+    "float6_e3m2fn": "float6e3m2",
+}
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,13 +91,13 @@ def output_arg(built: TensorSpec, described: Description, sizes: Mapping[str, in
 
 
 def element_code(dtype: np.dtype[Any]) -> int:
-    import onnx
-
-    return int(onnx.helper.np_dtype_to_tensor_dtype(dtype))
+    name = "object" if dtype.kind in "SU" else dtype.name
+    if name not in _ELEMENTS:
+        raise ValueError(f"ONNX has no element type for {dtype}")
+    return _ELEMENTS.index(name) + 1
 
 
 def type_name(dtype: np.dtype[Any], listed: bool = False) -> str:
-    from trivet.frontends.onnx.description import element_name
-
-    tensor = f"tensor({element_name(element_code(dtype))})"
+    name = _ELEMENTS[element_code(dtype) - 1]
+    tensor = f"tensor({_RENAMED.get(name, name.replace('_', ''))})"
     return f"seq({tensor})" if listed else tensor

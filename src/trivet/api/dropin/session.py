@@ -7,8 +7,7 @@ import threading
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from functools import partial
-from typing import Any, NoReturn
+from typing import Any
 
 import numpy as np
 
@@ -17,6 +16,7 @@ from trivet.api.dropin.binding import IOBinding
 from trivet.api.dropin.metadata import ModelMetadata, NodeArg
 from trivet.api.dropin.options import RunOptions, SessionOptions
 from trivet.api.dropin.values import OrtValue
+from trivet.api.loading import frontend
 from trivet.api.model import Model
 from trivet.api.settings import settings
 from trivet.errors import Error
@@ -38,24 +38,24 @@ class InferenceSession:
         sess_options: SessionOptions | None = None,
         providers: Providers | None = None,
         provider_options: Sequence[Mapping[str, Any]] | None = None,
+        *,
+        compile: bool = True,
         **kwargs: Any,
     ) -> None:
-        from trivet.frontends.onnx import OnnxSource, import_model
-
         if not isinstance(path_or_bytes, str | bytes | os.PathLike):
             raise TypeError(f"a model is a path or bytes, not a {type(path_or_bytes).__name__}")
         _warn_of_others(providers)
         in_memory = isinstance(path_or_bytes, bytes)
         self._model_path = None if in_memory else os.fspath(path_or_bytes)
-        self._model_bytes = path_or_bytes if in_memory else None
         self._sess_options = options = sess_options or SessionOptions()
         try:
-            chosen = settings("cpu", None, max(options.intra_op_num_threads, 0) or None, None)
-            source = OnnxSource(path_or_bytes)
-            self._model = model = Model(partial(import_model, source), chosen)
+            threads = max(options.intra_op_num_threads, 0) or None
+            chosen = settings("cpu", None, threads, None, compile)
+            self._source = source = frontend(path_or_bytes)
+            self._model = model = Model(source, chosen)
         except Error as error:
             raise exceptions.translated(error) from None
-        self._description = described = source.description()
+        self._description = described = source.description
         defaults = model.defaults
         # Options that ONNX Runtime itself made will do, but they do not tell of their axes.
         sizes = getattr(options, "axis_sizes", {})
@@ -65,6 +65,12 @@ class InferenceSession:
         self._outputs = [metadata.output_arg(spec, described, sizes) for spec in model.outputs]
         self._numeric = {x.name: x for x in model.inputs + defaults if x.is_numeric}
         self._required = {spec.name for spec in model.inputs if not spec.optional}
+        self._scalars = {name for name, spec in self._numeric.items() if spec.shape == ()}
+
+    @property
+    def _model_bytes(self) -> bytes | None:
+        main = self._source.files.main
+        return main.read(0, main.size).tobytes() if self._model_path is None else None
 
     def run(
         self,
@@ -80,14 +86,18 @@ class InferenceSession:
                 "the call was not made, since its options have terminate set.\nFix: clear it."
             )
         names = [] if output_names is None else list(output_names)
-        feeds = {name: _converted(self._numeric.get(name), x) for name, x in input_feed.items()}
+        feeds = input_feed
+        for name, given in input_feed.items():
+            if type(given) is not np.ndarray or (given.ndim and name in self._scalars):
+                feeds = {x: _converted(self._numeric.get(x), item) for x, item in feeds.items()}
+                break
         try:
             results = self._model.run(feeds, names or None)
         except Error as error:
             if self._required - feeds.keys():
                 raise exceptions.MissingInput(str(error)) from None
             raise exceptions.translated(error) from None
-        return [results[name] for name in names or results]
+        return [results[name] for name in names] if names else [*results.values()]
 
     def run_async(
         self,
@@ -164,9 +174,6 @@ class InferenceSession:
 
     def get_profiling_start_time_ns(self) -> int:
         return 0
-
-    def __getstate__(self) -> NoReturn:
-        raise TypeError("cannot pickle an InferenceSession: make one in each process")
 
 
 def _converted(spec: TensorSpec | None, given: Any) -> Any:

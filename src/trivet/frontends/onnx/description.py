@@ -1,33 +1,10 @@
-"""What an ONNX model says of itself, word for word: its metadata, and its inputs' declarations."""
+"""Copies out what an ONNX model says of itself."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 from onnx import ModelProto, TensorProto, TensorShapeProto, TypeProto, ValueInfoProto
 
-Axes = tuple[int | str | None, ...]
-
-
-@dataclass(frozen=True)
-class Declaration:
-    type: str | None
-    """As the standard spells it, such as `seq(tensor(float))`. None if it is left open."""
-    shape: Axes | None
-    """A tensor's axes, each a size, a name or None."""
-
-
-@dataclass(frozen=True)
-class Description:
-    inputs: dict[str, Declaration]
-    outputs: dict[str, Declaration]
-    producer: str
-    domain: str
-    version: int | None
-    doc: str
-    graph_name: str
-    graph_doc: str
-    properties: dict[str, str]
+from trivet.runtime.description import Declaration, Description
 
 
 def describe(model: ModelProto) -> Description:

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from onnx import GraphProto, ModelProto, NodeProto, TensorProto, ValueInfoProto, helper
 
-from trivet.frontends.onnx.source import OnnxSource
+from trivet.frontends.onnx.source import OnnxSource, location_entries
 
 
 def declared_as(name: str, item: Any) -> ValueInfoProto:
@@ -67,14 +67,11 @@ def excerpt(
 def gather_external(model: ModelProto, source: OnnxSource, folder: Path) -> None:
     """Copies the model's external data into a folder, and points the model at the copies."""
     copies: dict[str, str] = {}
-    functions = (_held(function.node) for function in model.functions)
-    for tensor in (t for tensors in (_tensors(model.graph), *functions) for t in tensors):
-        for entry in tensor.external_data if tensor.data_location == tensor.EXTERNAL else ():
-            if entry.key == "location":
-                if entry.value not in copies:
-                    copies[entry.value] = f"weights{len(copies)}"
-                    source.copy_external(entry.value, folder / copies[entry.value])
-                entry.value = copies[entry.value]
+    for entry in location_entries(model):
+        if entry.value not in copies:
+            copies[entry.value] = f"weights{len(copies)}"
+            source.copy_external(entry.value, folder / copies[entry.value])
+        entry.value = copies[entry.value]
 
 
 def _code(dtype: np.dtype[Any]) -> int:
@@ -83,17 +80,3 @@ def _code(dtype: np.dtype[Any]) -> int:
 
 def _graphs(node: NodeProto) -> list[GraphProto]:
     return [attribute.g for attribute in node.attribute if attribute.HasField("g")]
-
-
-def _tensors(graph: GraphProto) -> Iterator[TensorProto]:
-    yield from graph.initializer
-    for sparse in graph.sparse_initializer:
-        yield from (sparse.values, sparse.indices)
-    yield from _held(graph.node)
-
-
-def _held(nodes: Sequence[NodeProto]) -> Iterator[TensorProto]:
-    for node in nodes:
-        yield from (attribute.t for attribute in node.attribute if attribute.HasField("t"))
-        for graph in _graphs(node):
-            yield from _tensors(graph)

@@ -1,24 +1,22 @@
-"""Where a model's bytes come from: memory, a file or the hub, with its external data."""
+"""Parses an ONNX model, and reads its weights from wherever they lie."""
 
 from __future__ import annotations
 
-import os
-import weakref
-from collections.abc import Callable, Iterator
-from pathlib import Path, PurePosixPath
+from collections.abc import Iterator, Sequence
+from pathlib import Path
 
-import numpy as np
 import onnx
 from blake3 import blake3
 from google.protobuf.message import DecodeError
+from onnx import GraphProto, NodeProto, StringStringEntryProto, TensorProto
 
-from trivet.errors import ModelError
-from trivet.frontends import hub
-from trivet.frontends.onnx.description import Description, describe
+from trivet.frontends import contents
+from trivet.frontends.contents import Unparsable
+from trivet.frontends.files import Given, ModelFiles
+from trivet.frontends.onnx import wire
 from trivet.frontends.onnx.digest import digest
 from trivet.ir.dtypes import Array
 
-_PIECE = 1 << 20
 _LOOKALIKES = [
     (0, b"version https://git-lfs", "a Git LFS pointer", "run `git lfs pull` to get the model"),
     (0, b"\x1f\x8b", "compressed with gzip", "unpack it with gunzip"),
@@ -31,169 +29,93 @@ _LOOKALIKES = [
 ]
 
 
-class Unreadable(ModelError):
-    """The model's file cannot be opened."""
-
-
-class Unparsable(ModelError):
-    """The bytes are not those of an ONNX model."""
-
-
 class OnnxSource:
-    """A model that can be read again, as a call with unusual shapes needs.
+    """A model while it is being imported.
 
-    Files stay open, so the model outlives their being moved, replaced or deleted.
+    A `lean` one leaves large weights in the model's file, and gives them as external data at a
+    location that is their hash. Only this object can read those.
     """
 
-    def __init__(self, given: str | os.PathLike[str] | bytes | onnx.ModelProto) -> None:
-        self._data: bytes | onnx.ModelProto | _File
-        self._locate: Callable[[str], Path] | None = None
-        self._external: dict[str, _File] = {}
+    def __init__(self, given: Given | ModelFiles, *, lean: bool = False) -> None:
+        self._files = given if isinstance(given, ModelFiles) else ModelFiles(given)
+        self.name, self._lean = self._files.name, lean
+        self._model: onnx.ModelProto | None = None
+        self._within: dict[str, wire.Span] = {}
         self._digest: str | None = None
-        self._description: Description | None = None
-        self.name = "the model"
-        if isinstance(given, onnx.ModelProto):
-            self._data = onnx.ModelProto()
-            self._data.CopyFrom(given)
-        elif isinstance(given, bytes | bytearray | memoryview):
-            self._data = bytes(given)
-        elif isinstance(given, str) and given.startswith(hub.SCHEME):
-            file = hub.HubFile.parse(given)
-            self.name, self._data, self._locate = repr(given), _File(file.fetch()), file.fetch
-        elif isinstance(given, str | os.PathLike):
-            path = Path(os.path.expanduser(given))  # noqa: PTH111 (Path's raises for no such user)
-            self.name, self._data = repr(str(given)), _File(path)
-            self._locate = _Folder(path.absolute()).find
-        else:
-            raise ModelError(
-                f"a model cannot be read from a {type(given).__name__}.\n"
-                f"Fix: pass a path, an hf:// address, bytes or an onnx.ModelProto."
-            )
 
     def read(self) -> onnx.ModelProto:
-        data = self._data
-        if isinstance(data, onnx.ModelProto):
-            model, start = data, b"proto"
-        else:
-            content = data if isinstance(data, bytes) else data.read(0, data.size).data
-            model, start = onnx.ModelProto(), bytes(content[:64])
-            try:
-                model.ParseFromString(content)  # type: ignore[arg-type]
-            except (DecodeError, ValueError):
-                model.Clear()
+        """A lean model is parsed once, and must not be changed."""
+        if self._model is not None:
+            return self._model
+        content = self._files.main.read(0, self._files.main.size).data
+        kept, spans = wire.without_weights(content) if self._lean else (content, [])
+        model = onnx.ModelProto()
+        try:
+            model.ParseFromString(kept)  # type: ignore[arg-type]
+        except (DecodeError, ValueError):
+            model.Clear()
         if not model.HasField("graph"):
-            raise Unparsable(f"{self.name} is {_diagnosis(start)}.")
-        self._description = self._description or describe(model)
+            raise Unparsable(f"{self.name} is {_diagnosis(bytes(content[:64]))}.")
+        for tensor, span in zip(model.graph.initializer, spans, strict=False):
+            if span is not None and tensor.data_location != TensorProto.EXTERNAL:
+                location = "\0" + blake3(content[slice(*span)]).hexdigest()
+                self._within[location], tensor.data_location = span, TensorProto.EXTERNAL
+                del tensor.external_data[:]
+                tensor.external_data.add(key="location", value=location)
+                tensor.external_data.add(key="length", value=str(span[1] - span[0]))
+        self._model = model if self._lean else None
         return model
 
-    def description(self) -> Description:
-        """Costs nothing once the model has been read."""
-        return self._description or describe(self.read())
+    def locations(self, model: onnx.ModelProto) -> list[str]:
+        """The files beside it that the model names."""
+        named = {entry.value for entry in location_entries(model)} - self._within.keys()
+        return sorted(location for location in named if isinstance(location, str))
 
     def digest(self, model: onnx.ModelProto) -> str:
         """A hash of all that decides results: the model that `read` gave, and its data's files."""
         if self._digest is None:
-            files = [file.digest() for _, file in sorted(self._external.items())]
-            self._digest = "".join([digest(model), *files])
+            self._digest = "".join([digest(model), *self._files.digests(self.locations(model))])
         return self._digest
 
     def external(self, location: str, offset: int, length: int) -> Array:
         """Bytes of a file that lies beside the model."""
-        return self._beside(location).read(offset, length)
+        if (span := self._within.get(location)) is not None:
+            return self._files.main.read(span[0], span[1] - span[0])
+        return self._files.beside(location).read(offset, length)
 
     def copy_external(self, location: str, destination: Path) -> None:
         with destination.open("wb") as copy:
-            copy.writelines(self._beside(location).pieces())
-
-    def _beside(self, location: str) -> _File:
-        parts = PurePosixPath(location.replace("\\", "/"))
-        if parts.is_absolute() or ".." in parts.parts or not parts.parts or "\0" in location:
-            raise _escapes(location)
-        if self._locate is None:
-            raise ModelError(
-                f"its weights are in {location!r}, and a model given in memory has no folder to "
-                f"look in.\nFix: pass the model's path, or read it with onnx.load."
-            )
-        if location not in self._external:
-            self._external[location] = _File(self._locate(str(parts)))
-        return self._external[location]
+            copy.writelines(contents.pieces(self._files.beside(location)))
 
 
-class _Folder:
-    def __init__(self, model: Path) -> None:
-        self._model = model
-
-    def find(self, location: str) -> Path:
-        path = self._model.parent / location
-        if not os.path.lexists(path):
-            raise ModelError(
-                f"its weights are in {location!r}, which is not in {str(self._model.parent)!r}.\n"
-                f"Fix: put that file beside the model."
-            )
-        # In the hub's cache, the model and its data are both links into one folder of blobs.
-        homes = self._model.parent.resolve(), self._model.resolve().parent
-        if not any(Path(os.path.realpath(path)).is_relative_to(home) for home in homes):
-            raise _escapes(location)
-        return path
+def location_entries(model: onnx.ModelProto) -> Iterator[StringStringEntryProto]:
+    """Each place where the model names a file of external data."""
+    tensors = [*_tensors(model.graph)]
+    for function in model.functions:
+        tensors += _held(function.node, function.attribute_proto)
+    for tensor in tensors:
+        if tensor.data_location == TensorProto.EXTERNAL:
+            yield from (entry for entry in tensor.external_data if entry.key == "location")
 
 
-class _File:
-    def __init__(self, path: Path) -> None:
-        self._name = repr(str(path))
-        if os.path.isdir(path):  # noqa: PTH112 (Path.is_dir raises for a name that is too long)
-            models = sorted(str(model.relative_to(path)) for model in path.glob("**/*.onnx"))
-            fix = f"pass one of its models: {', '.join(models[:10])}" if models else "pass a model"
-            raise ModelError(f"{self._name} is a folder.\nFix: {fix}.")
-        try:
-            self._descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
-        except (OSError, ValueError) as error:
-            reason = getattr(error, "strerror", error)
-            raise Unreadable(
-                f"{self._name} cannot be read: {reason}.\nFix: check the path."
-            ) from None
-        weakref.finalize(self, os.close, self._descriptor)
-        if not path.is_file():
-            raise ModelError(f"{self._name} is not a plain file.\nFix: pass its bytes instead.")
-        self._stamp = self._status()
-        self.size = self._stamp[0]
-
-    def read(self, offset: int, length: int) -> Array:
-        if offset + length > self.size:
-            raise ModelError(
-                f"{self._name} has {self.size:,} bytes, but must have at least {offset + length:,}."
-                f"\nFix: download or copy it again, since it was cut short."
-            )
-        content, done = np.empty(length, np.uint8), 0
-        while done < length and (
-            got := os.preadv(self._descriptor, [content[done:].data], offset + done)
-        ):
-            done += got
-        if done < length or self._status() != self._stamp:
-            raise ModelError(
-                f"{self._name} changed after it was opened.\nFix: load the model again."
-            )
-        return content
-
-    def pieces(self) -> Iterator[memoryview]:
-        for offset in range(0, self.size, _PIECE):
-            yield self.read(offset, min(_PIECE, self.size - offset)).data
-
-    def digest(self) -> str:
-        hasher = blake3()
-        for piece in self.pieces():
-            hasher.update(piece)
-        return hasher.hexdigest()
-
-    def _status(self) -> tuple[int, int]:
-        status = os.fstat(self._descriptor)
-        return status.st_size, status.st_mtime_ns
+def _tensors(graph: GraphProto) -> Iterator[TensorProto]:
+    yield from graph.initializer
+    for sparse in graph.sparse_initializer:
+        yield from (sparse.values, sparse.indices)
+    yield from _held(graph.node)
 
 
-def _escapes(location: str) -> ModelError:
-    return ModelError(
-        f"its weights are in {location!r}, which is outside the model's folder.\n"
-        f"Fix: keep external data as a plain file in that folder, and refer to it by name."
-    )
+def _held(
+    nodes: Sequence[NodeProto], defaults: Sequence[onnx.AttributeProto] = ()
+) -> Iterator[TensorProto]:
+    for attribute in *defaults, *(attribute for node in nodes for attribute in node.attribute):
+        for field, value in attribute.ListFields():
+            if field.name in ("t", "tensors"):
+                yield from [value] if field.name == "t" else value
+            elif field.name == "sparse_tensor":
+                yield from (value.values, value.indices)
+            elif field.name == "g":
+                yield from _tensors(value)
 
 
 def _diagnosis(start: bytes) -> str:

@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from functools import cache
 
-from trivet.ir.dtypes import Array
 from trivet.kir.nodes import Kernel, walk
 from trivet.kir.validator import validate
 from trivet.plan.assembler import assemble
 from trivet.plan.plan import Layout
 from trivet.plan.providers import Isa
+from trivet.plan.weights import Keeper, in_memory
 from trivet.runtime.executable import Executable, Image
 from trivet.targets.cpu import driver
 from trivet.targets.cpu.llvm.backend import compile_objects
@@ -22,11 +22,11 @@ _MODULE_STATEMENTS = 1500
 
 
 def build_executable(
-    layout: Layout, isa: Isa, shared: Sequence[Array] = (), *, threads: int = 1
+    layout: Layout, isa: Isa, keeper: Keeper = in_memory, *, threads: int = 1
 ) -> Executable:
     kernels = build_image(layout.kernels, isa, threads=threads)
     return assemble(
-        layout.module, layout.schedule, layout.arena, kernels, driver_image(isa), shared
+        layout.module, layout.schedule, layout.arena, kernels, driver_image(isa), keeper
     )
 
 

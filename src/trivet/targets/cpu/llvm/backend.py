@@ -23,15 +23,6 @@ _MOST_THREADS = 4
 _idle_machines: dict[Isa, list[Any]] = {}
 
 
-@cache
-def host_features() -> frozenset[str]:
-    try:
-        with compiling():
-            return frozenset(name for name, has in binding.get_host_cpu_features().items() if has)
-    except RuntimeError:
-        return frozenset()
-
-
 def compile_object(text: str, isa: Isa) -> bytes:
     """An ELF object. No pass runs on the IR: kernels arrive scheduled, and passes gain nothing."""
     return compile_objects([text], isa)[0]

@@ -1,0 +1,56 @@
+"""Finds one model's variants in a cache folder.
+
+An entry has three sections, each decoded when it is needed: the interface, the executable with the
+places of its weights, and the plan.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from functools import partial
+from typing import TYPE_CHECKING, NamedTuple
+
+from trivet.api.variant import Arrays, Compiled
+from trivet.runtime.cache.blocks import open_block
+from trivet.runtime.cache.decoding import decode
+
+if TYPE_CHECKING:
+    from trivet.plan.isa import Isa
+    from trivet.runtime.arguments import Shapes
+    from trivet.runtime.cache.folder import Folder
+    from trivet.runtime.executable import Interface
+
+USUAL, SPECIAL, SHIPPED = "usual", "special", "shipped"
+
+
+class Shelf(NamedTuple):
+    folder: Folder
+    key: str
+
+    def name(self, isa: Isa, *detail: str) -> str:
+        return ".".join([self.key, isa.name, *detail])
+
+    def is_shipped(self, isa: Isa) -> bool:
+        """Whether `trivet compile` chose this instruction set for whoever uses the folder."""
+        return self.folder.read(self.name(isa, SHIPPED)) is not None
+
+    def usual(self, isa: Isa) -> Compiled | None:
+        sections = self.folder.read(self.name(isa, USUAL))
+        return self._opened(decode(sections[0]), *sections[1:]) if sections else None
+
+    def specialized(self, isa: Isa, shapes: Shapes, arrays: Arrays) -> Iterator[Compiled]:
+        """Those that may suit a call. Only their guards can tell."""
+        for name in self.folder.names(self.name(isa, "")):
+            if name.endswith(SPECIAL) and (sections := self.folder.read(name)):
+                interface = decode(sections[0])
+                if interface.takes(shapes, arrays):
+                    yield from filter(None, [self._opened(interface, *sections[1:])])
+
+    def _opened(self, interface: Interface, code: bytes, plan: bytes) -> Compiled | None:
+        executable, places = decode(code)
+        for name, spans in places.items():
+            if (block := open_block(self.folder, name)) is None:
+                return None
+            for register, offset, size in spans:
+                executable.constants[register] = block[offset : offset + size]
+        return Compiled(interface, partial(decode, plan), executable)

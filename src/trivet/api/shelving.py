@@ -1,0 +1,102 @@
+"""Puts one compile's result into a cache folder."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Callable, Sequence
+from functools import cache
+
+from trivet.api.shelf import SPECIAL, USUAL, Shelf
+from trivet.api.source import Source
+from trivet.api.variant import Compiled
+from trivet.errors import ResourceError
+from trivet.ir.dtypes import Array
+from trivet.plan.isa import Isa
+from trivet.plan.weights import Keeper, Piece
+from trivet.runtime.cache import edition, upkeep, vault, writing
+from trivet.runtime.cache.encoding import encode
+from trivet.runtime.cache.folder import Folder, key_of
+
+
+def shelve_outline(source: Source, folder: Folder) -> Shelf:
+    """Parses the model if it must, to learn its key."""
+    outline = source.outline()
+    if folder.read(source.outline_name) is None:
+        source.files.main.confirm()
+        try:
+            _check_edition()
+            writing.write(folder, source.outline_name, encode(outline))
+        except OSError as error:
+            _give_up(folder, error)
+    key = source.key()
+    assert key is not None
+    return Shelf(folder, key)
+
+
+def shelve(
+    shelf: Shelf, isa: Isa, compile: Callable[[Keeper], Compiled], spare: Keeper, *, usual: bool
+) -> Compiled:
+    """Compiles, with the weights going straight to disk. If it refuses them, `spare` has them."""
+    folder = shelf.folder
+    places: list[vault.Place] | None = []
+
+    def keeper(pieces: Sequence[Piece]) -> list[Array]:
+        nonlocal places
+        try:
+            places, arrays = vault.keep(folder, shelf.key, pieces)
+        except OSError as error:
+            places = None
+            _give_up(folder, error)
+            return spare(pieces)
+        return arrays
+
+    try:
+        compiled = compile(keeper)
+        if places is not None:
+            _write_entry(shelf, isa, compiled, places, usual)
+    finally:
+        upkeep.trim(folder)
+    return compiled
+
+
+def _write_entry(
+    shelf: Shelf, isa: Isa, compiled: Compiled, places: Sequence[vault.Place], usual: bool
+) -> None:
+    spans: dict[str, list[list[int]]] = {}
+    if (executable := compiled.executable) is not None:
+        for register, (block, *span) in zip(executable.constants, places, strict=True):
+            spans.setdefault(block, []).append([register, *span])
+        executable = executable._replace(constants={})
+    try:
+        _check_edition()
+        sections = [*map(encode, (compiled.interface, (executable, spans), compiled.plan))]
+        detail = [USUAL] if usual else [key_of(sections[0].hex()), SPECIAL]
+        writing.write(shelf.folder, shelf.name(isa, *detail), *sections)
+    except (OSError, ValueError) as error:
+        _give_up(shelf.folder, error)
+
+
+def _check_edition() -> None:
+    if edition.edition() != edition.IMPORTED:
+        raise OSError("trivet's source has changed since this process imported it")
+
+
+def _give_up(folder: Folder, error: Exception) -> None:
+    """Only a folder that is being shipped must have it all."""
+    reason = getattr(error, "strerror", None) or str(error)
+    if folder.shipping:
+        raise ResourceError(
+            f"the model cannot be written to {str(folder.path)!r}: {reason}.\n"
+            f"Fix: name a folder that can be written, and has room."
+        ) from None
+    _warn_once(str(folder.path), reason)
+
+
+@cache
+def _warn_once(path: str, reason: str) -> None:
+    logging.getLogger("trivet").warning(
+        "trivet cannot keep compiled code in %r: %s. The next start will compile it again. "
+        "TRIVET_CACHE names another folder, or is off.",
+        path,
+        reason,
+    )

@@ -1,0 +1,78 @@
+"""A model as the user gave it: a front end that the cache can name, and that can be pickled."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+from trivet.frontends.files import Given, ModelFiles
+from trivet.runtime.cache import edition
+from trivet.runtime.cache.decoding import decode
+from trivet.runtime.cache.folder import Folder, chosen_folder, key_of
+
+if TYPE_CHECKING:
+    from trivet.frontends.onnx import OnnxSource
+    from trivet.ir.graph import Module
+    from trivet.ir.sizes import Sizes
+    from trivet.runtime.description import Description
+
+Outline = tuple[list[str], "Description"]
+"""The files beside a model that it names, and what it says of itself."""
+
+
+class Source:
+    def __init__(self, given: Given, folder: Folder | None) -> None:
+        self.files = ModelFiles(given, folder)
+        self._outline: Outline | None = None
+        self._use(folder)
+
+    def _use(self, folder: Folder | None) -> None:
+        self.folder = folder if edition.IMPORTED else None
+        self._parsed: OnnxSource | None = None
+        self.first_key = key_of(str(edition.IMPORTED), self.files.main.digest)
+        """That of the model's own file, which is all that is known before it has been parsed."""
+        self.outline_name = f"{self.first_key}.outline"
+
+    def __call__(self, sizes: Sizes) -> Module:
+        from trivet.frontends.onnx import import_model
+
+        return import_model(self._parser(), sizes)
+
+    def key(self) -> str | None:
+        """It stands for the model, its data and our source. None until the outline is known."""
+        if self._outline is None and self.folder and (kept := self.folder.read(self.outline_name)):
+            self._outline = decode(kept[0])
+        if self._outline is None:
+            return None
+        beside = self.files.digests(self._outline[0])
+        return key_of(self.first_key, *beside) if beside else self.first_key
+
+    def outline(self) -> Outline:
+        if self._outline is None:
+            from trivet.frontends.onnx.description import describe
+
+            model = self._parser().read()
+            self._outline = self._parser().locations(model), describe(model)
+        return self._outline
+
+    @property
+    def description(self) -> Description:
+        return self.outline()[1]
+
+    def release(self) -> None:
+        """Lets go of all that can be read again."""
+        self._parsed = None
+        if self.folder:
+            self.files.put_away(self.folder, self.first_key)
+
+    def _parser(self) -> OnnxSource:
+        from trivet.frontends.onnx import OnnxSource
+
+        self._parsed = parsed = self._parsed or OnnxSource(self.files, lean=True)
+        return parsed
+
+    def __getstate__(self) -> tuple[Any, ...]:
+        return self.files, self._outline
+
+    def __setstate__(self, state: tuple[Any, ...]) -> None:
+        self.files, self._outline = state
+        self._use(chosen_folder())

@@ -1,0 +1,164 @@
+"""Bytes with a known hash, in memory or in a file, that can be read again and can be pickled."""
+
+from __future__ import annotations
+
+import os
+import stat
+import weakref
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from blake3 import blake3
+
+from trivet.errors import ModelError
+from trivet.runtime.cache import digests
+from trivet.runtime.cache.folder import SUFFIX, Folder, chosen_folder
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+_PIECE = 1 << 20
+_TRIES = 3
+
+
+class Unreadable(ModelError):
+    """The model's file cannot be opened."""
+
+
+class Unparsable(ModelError):
+    """The bytes are not those of a model."""
+
+
+class Held:
+    """Bytes in memory."""
+
+    def __init__(self, data: bytes) -> None:
+        self.data, self.size, self.digest = data, len(data), blake3(data).hexdigest()
+
+    def read(self, offset: int, length: int) -> NDArray[np.uint8]:
+        _check_size("the data", self.size, offset + length)
+        part = np.frombuffer(self.data, np.uint8, length, offset)
+        return part.copy() if offset else part  # which aligns it
+
+    def confirm(self) -> None:
+        """They cannot change."""
+
+
+class File:
+    """A file as it was when it was opened, so it may then be moved, replaced or deleted.
+
+    Reading it once it has been changed in place is an error.
+    """
+
+    def __init__(
+        self, path: Path, folder: Folder | None, promised: tuple[str, int] | None = None
+    ) -> None:
+        """With the hash and size `promised`, a file that lacks them fails only if it is read."""
+        self._path, self._folder = path.absolute(), folder
+        self._name, self._descriptor = repr(str(path)), -1
+        self._stamp: digests.Stamp | None = None
+        self.digest, self.size = promised or self._hash(afresh=False)
+        with suppress(ModelError):
+            self._opened()
+
+    def read(self, offset: int, length: int) -> NDArray[np.uint8]:
+        _check_size(self._name, self.size, offset + length)
+        descriptor, content = self._opened(), np.empty(length, np.uint8)
+        for _ in range(_TRIES):
+            if digests.stamp_of(descriptor) != self._stamp:
+                self.confirm()  # a new name, link or owner changes the stamp too
+            done = 0
+            with _reading(self._name):
+                while done < length and (
+                    got := os.preadv(descriptor, [content[done:].data], offset + done)
+                ):
+                    done += got
+            if done == length and digests.stamp_of(descriptor) == self._stamp:
+                return content
+        raise self._changed()
+
+    def confirm(self) -> None:
+        """Hashes it again, which also sees a change that left its times as they were."""
+        if self._hash(afresh=True)[0] != self.digest:
+            self._stamp = None
+            raise self._changed()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A large file goes by its path, if it is still there. So does one that was lost."""
+        with suppress(ModelError):
+            if self.size <= _PIECE or not self._stays_at_its_path():
+                self.confirm()
+                return Held, (self.read(0, self.size).tobytes(),)
+        return _promised, (self._path, self.digest, self.size)
+
+    def _stays_at_its_path(self) -> bool:
+        with suppress(OSError):
+            there = os.path.samestat(os.fstat(self._descriptor), self._path.stat())
+            return there and self._path.suffix != SUFFIX  # what is in a cache may go at any time
+        return False
+
+    def _opened(self) -> int:
+        if self._descriptor < 0:
+            with _reading(self._name):
+                descriptor = os.open(self._path, os.O_RDONLY | os.O_NONBLOCK)
+            weakref.finalize(self, os.close, descriptor)
+            _check_plain(self._name, self._path, os.fstat(descriptor).st_mode)
+            self._descriptor = descriptor
+        return self._descriptor
+
+    def _hash(self, afresh: bool) -> tuple[str, int]:
+        descriptor = self._opened()
+        work_out = partial(digests.hashed, descriptor)
+        for _ in range(_TRIES):
+            stamp = digests.stamp_of(descriptor)
+            with _reading(self._name):
+                digest = digests.remembered(self._folder, descriptor, work_out, afresh=afresh)
+            if digests.stamp_of(descriptor) == stamp:
+                self._stamp = stamp
+                return digest, stamp[0]
+        raise self._changed()
+
+    def _changed(self) -> ModelError:
+        return ModelError(f"{self._name} changed after it was opened.\nFix: load the model again.")
+
+
+Contents = Held | File
+
+
+def pieces(contents: Contents) -> Iterator[memoryview]:
+    for offset in range(0, contents.size, _PIECE):
+        yield contents.read(offset, min(_PIECE, contents.size - offset)).data
+
+
+def _promised(path: Path, digest: str, size: int) -> File:
+    return File(path, chosen_folder(), (digest, size))
+
+
+@contextmanager
+def _reading(name: str) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, ValueError) as error:
+        reason = getattr(error, "strerror", error)
+        raise Unreadable(f"{name} cannot be read: {reason}.\nFix: check the path.") from None
+
+
+def _check_plain(name: str, path: Path, mode: int) -> None:
+    if stat.S_ISDIR(mode):
+        models = sorted(str(model.relative_to(path)) for model in path.glob("**/*.onnx"))
+        fix = f"pass one of its models: {', '.join(models[:10])}" if models else "pass a model"
+        raise ModelError(f"{name} is a folder.\nFix: {fix}.")
+    if not stat.S_ISREG(mode):
+        raise ModelError(f"{name} is not a plain file.\nFix: pass its bytes instead.")
+
+
+def _check_size(name: str, size: int, wanted: int) -> None:
+    if wanted > size:
+        raise ModelError(
+            f"{name} has {size:,} bytes, but must have at least {wanted:,}."
+            f"\nFix: download or copy it again, since it was cut short."
+        )
