@@ -4,7 +4,12 @@ import os
 import sys
 from pathlib import Path
 
+import numpy as np
+import pytest
+
+import trivet
 from trivet.api.dropin.replacement import SHIM
+from trivet.cli.engines.process import Job, started
 
 
 def test_races_onnxruntime(cli, add):
@@ -44,3 +49,42 @@ def test_the_shim_is_never_taken_for_the_peer(cli, add, tmp_path, monkeypatch):
     assert "the real one" in cli("bench", add, "--against", "onnxruntime", "--turns", "1").out
     monkeypatch.setattr(sys, "path", [str(SHIM)])
     assert cli("bench", add, "--against", "onnxruntime").failed_with("pip install onnxruntime")
+
+
+def test_a_peers_process_holds_nothing_of_trivet(add, tmp_path, monkeypatch):
+    Path("openvino.py").write_text(
+        "import os, sys\nraise ValueError('trivet' in sys.modules, os.getenv('ONEDNN_MAX_CPU_ISA'))"
+    )
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=os.pathsep)
+    with pytest.raises(trivet.ResourceError, match=r"ValueError: \(False, 'AVX2'\)"):
+        with started("openvino", Job(add, {}, isa="avx2")):
+            pass
+
+
+def test_a_profile_rates_each_step_against_the_peaks(cli, save):
+    graph = "(float[n, 8] x) => (float[n, 64] y) { [layer] p = MatMul(x, w) y = Softmax(p) }"
+    model = save(graph, w=np.ones((8, 64), np.float32))
+    report = cli("bench", model, "--shape", "x=5,8", "--profile", "--turns", "1", "--json").json
+    profile = report["profile"]
+    product, *others = profile["steps"]
+    assert (product["node"], product["kind"], product["runs"]) == ("layer", "dot", 1)
+    assert product["gops"] == pytest.approx(2 * 5 * 8 * 64 / product["ms"] / 1e6)
+    assert product["gops_of_peak"] == product["gops"] / profile["peaks"]["gops"]["f32"]
+    assert product["gbps_of_peak"] == product["gbps"] / profile["peaks"]["gbps"]
+    assert {step["gops"] for step in others} == {None}
+    assert sum(total["ms"] for total in profile["summary"]) == pytest.approx(profile["steps_ms"])
+
+
+def test_a_profile_lists_the_slowest_steps_and_totals_host_steps_too(cli, save):
+    model = save(
+        "(string[2] a, float[2] x) => (string[2] y, float[2] z) "
+        "{ y = StringConcat(a, a) z = Neg(x) }"
+    )
+    report = cli("bench", model, "--profile", "--top", "1", "--turns", "1").out
+    steps, totals = report.split("\n\n")[2:4]
+    assert len(steps.splitlines()) == 3 and "which --top 2 shows" in steps
+    assert " host " in totals and "elementwise" in totals
+
+
+def test_the_reference_target_has_no_profile(cli, add):
+    assert cli("bench", add, "--profile", "--target", "reference").failed_with("--profile")

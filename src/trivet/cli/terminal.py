@@ -46,10 +46,12 @@ def progress(doing: str) -> Iterator[None]:
         print("\r\x1b[K", end="", file=sys.stderr, flush=True)
 
 
-def table(rows: Sequence[Sequence[str]]) -> str:
+def table(rows: Sequence[Sequence[str]], numbers: int = 0) -> str:
+    """The first `numbers` columns are aligned on the right."""
     cells = [["".join(map(_visible, cell)) for cell in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)
+    forms = [f"{'>' if i < numbers else '<'}{width}" for i, width in enumerate(widths)]
+    return "\n".join("  ".join(map(format, row, forms)).rstrip() for row in cells)
 
 
 def shape(sizes: Sequence[object]) -> str:

@@ -44,7 +44,7 @@ def make_layout(module: Module, tiers: Sequence[Tier], isa: Isa, *, share: bool 
 
 
 def describe(layout: Layout, isa: Isa) -> Plan:
-    made = tuple(_describe_steps(layout.schedule.steps, ()))
+    made = tuple(describe_steps(layout.schedule.steps))
     arena = layout.arena.segments[0]
     return Plan("cpu", isa.name, *_conditions(layout.module), made, str(arena))
 
@@ -68,7 +68,9 @@ def _conditions(module: Module) -> tuple[dict[str, str], tuple[str, ...]]:
     return symbols, tuple(map(str, module.guards))
 
 
-def _describe_steps(sequence: Sequence[steps.Step], within: tuple[str, ...]) -> Iterator[PlanStep]:
+def describe_steps(
+    sequence: Sequence[steps.Step], within: tuple[str, ...] = ()
+) -> Iterator[PlanStep]:
     for step in sequence:
         if isinstance(step, steps.Launch):
             group, provider = step.group, step.choice.provider
@@ -90,4 +92,4 @@ def _describe_steps(sequence: Sequence[steps.Step], within: tuple[str, ...]) -> 
             yield PlanStep(node.origins, (name,), result, "host", native=False, within=within)
         labels = ("then", "else") if isinstance(step, steps.Branch) else ("while",)
         for label, inner in zip(labels, steps.nested(step), strict=False):
-            yield from _describe_steps(inner, (*within, label))
+            yield from describe_steps(inner, (*within, label))

@@ -6,11 +6,20 @@ import math
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from dataclasses import asdict
 from pathlib import Path
+from typing import TYPE_CHECKING
 
+from trivet import UnsupportedError
 from trivet.api.loading import frontend
+from trivet.api.settings import Settings
 from trivet.cli import arrays, feeds, options, terminal
+from trivet.cli.bench.profile import describe
 from trivet.cli.bench.race import Result, race
-from trivet.cli.engines.openers import PEERS, Job, require
+from trivet.cli.engines.process import TURN, Job, require
+from trivet.cli.engines.worker import PEERS
+
+if TYPE_CHECKING:
+    from trivet.api.compiler import Frontend
+    from trivet.api.profiling import Profile
 
 
 def configure(parser: ArgumentParser) -> None:
@@ -21,6 +30,12 @@ def configure(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--turns", type=options.count, default=20, metavar="N", help="for each engine (default: 20)"
     )
+    parser.add_argument(
+        "--profile", action="store_true", help="also time each step, against the machine's peaks"
+    )
+    parser.add_argument(
+        "--top", type=options.count, default=30, metavar="N", help="steps to list (default: 30)"
+    )
     options.add_inputs(parser)
     options.add_timeout(parser)
     options.add_settings(parser)
@@ -30,9 +45,24 @@ def execute(args: Namespace) -> int:
     for peer in args.against:
         require(peer)
     settings = options.chosen_settings(args)
-    inputs = feeds.gather(args, frontend(args.model))
-    job = Job(_local(args.model), inputs, settings, args.timeout)
+    if args.profile and settings.target != "cpu":
+        raise UnsupportedError(
+            f"--profile times machine code, and the target {settings.target!r} makes none.\n"
+            f"Fix: leave out --target."
+        )
+    model = frontend(args.model)
+    inputs = feeds.gather(args, model)
+    job = Job(
+        _local(args.model),
+        inputs,
+        settings.threads,
+        settings.isa,
+        settings.target,
+        settings.memory_limit,
+        args.timeout,
+    )
     results, failures = race(job, args.against, args.turns)
+    profile = _profile(model, settings, job, args.turns) if args.profile else None
     if args.json:
         terminal.show_json(
             {
@@ -42,15 +72,27 @@ def execute(args: Namespace) -> int:
                 "shapes": {name: arrays.shape_of(item) for name, item in inputs.items()},
                 "engines": [_as_json(result) for result in results],
                 "failed": failures,
+                **({"profile": profile.to_dict()} if profile else {}),
             }
         )
     else:
-        header = ("engine", "latency ms", "start s", "trivet's speed", "trivet's error")
-        rows = [row[: 5 if len(results) > 1 else 3] for row in (header, *map(_cells, results))]
+        header = ("engine", "latency ms", "start s", "peak MB", "trivet's speed", "trivet's error")
+        rows = [row[: 6 if len(results) > 1 else 4] for row in (header, *map(_cells, results))]
         terminal.show(f"{terminal.table(rows)}\n\nthreads: {settings.threads}, turns: {args.turns}")
+        if settings.isa and "onnxruntime" in args.against:
+            terminal.show(f"onnxruntime cannot be held to {settings.isa}, and uses all it finds")
         for peer, reason in failures.items():
             terminal.show(f"{peer} could not run this model: {reason}")
+        if profile:
+            terminal.show(f"\n{describe(profile, args.top)}")
     return 0
+
+
+def _profile(model: Frontend, settings: Settings, job: Job, turns: int) -> Profile:
+    from trivet.api.profiling import profile
+
+    with terminal.progress("profiling"):
+        return profile(model, settings, job.feeds, turns * TURN, job.timeout)
 
 
 def _local(model: str) -> str:
@@ -65,7 +107,8 @@ def _local(model: str) -> str:
 def _cells(result: Result) -> tuple[str, ...]:
     speed = "" if result.speed is None else f"{result.speed:.2f}x"
     error = "" if result.error is None else f"{result.error:.1e}"
-    return result.engine, f"{result.latency_ms:.3f}", f"{result.start_s:.2f}", speed, error
+    peak = "" if result.peak_mb is None else f"{result.peak_mb:.0f}"
+    return result.engine, f"{result.latency_ms:.3f}", f"{result.start_s:.2f}", peak, speed, error
 
 
 def _as_json(result: Result) -> dict[str, object]:

@@ -4,15 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from trivet import Error
 from trivet.cli import terminal
 from trivet.cli.differences import difference
-from trivet.cli.engines.openers import Job
-from trivet.cli.engines.process import started
+from trivet.cli.engines.process import Job, started
 
 
 @dataclass(frozen=True)
@@ -22,6 +21,7 @@ class Result:
     """The lower quartile of its turns' medians, since noise only ever adds time."""
     start_s: float
     """From importing the engine to its first answer."""
+    peak_mb: float | None
     speed: float | None = None
     """For a peer, its latency over trivet's."""
     error: float | None = None
@@ -30,27 +30,31 @@ class Result:
 
 def race(job: Job, peers: Sequence[str], turns: int) -> tuple[list[Result], dict[str, str]]:
     """The results with trivet's first, and the reason for each peer that could not start."""
-    workers, starts, outputs, failures = {}, {}, {}, {}
+    engines, failures = {}, {}
     with ExitStack() as stack:
-        for engine in ("trivet", *peers):
-            ask = stack.enter_context(started(engine))
+        for name in ("trivet", *peers):
             try:
-                with terminal.progress(f"starting {engine}"):
-                    starts[engine], outputs[engine] = ask((engine, job))
-                workers[engine] = ask
+                with terminal.progress(f"starting {name}"):
+                    engines[name] = stack.enter_context(started(name, job))
             except Error as error:
-                if engine == "trivet":
+                if name == "trivet":
                     raise
-                failures[engine] = str(error).partition("\n")[0]
+                failures[name] = str(error).partition("\n")[0]
         rounds = []
         for turn in range(turns):
             with terminal.progress(f"turn {turn + 1} of {turns}"):
-                rounds.append([ask("turn") for ask in workers.values()])
-    latencies = dict(zip(workers, (1e3 * np.quantile(rounds, 0.25, axis=0)).tolist(), strict=True))
-    ours = Result("trivet", latencies.pop("trivet"), starts["trivet"])
-    errors = {peer: difference(outputs["trivet"], outputs[peer]).error for peer in latencies}
-    theirs = (
-        Result(peer, ms, starts[peer], ms / ours.latency_ms, errors[peer])
-        for peer, ms in latencies.items()
+                rounds.append([np.median(engine.turn()) for engine in engines.values()])
+        latencies = (1e3 * np.quantile(rounds, 0.25, axis=0)).tolist()
+        ours, *theirs = (
+            Result(name, ms, engine.start_s, engine.peak_mb())
+            for (name, engine), ms in zip(engines.items(), latencies, strict=True)
+        )
+    compared = (
+        replace(
+            peer,
+            speed=peer.latency_ms / ours.latency_ms,
+            error=difference(engines["trivet"].outputs, engines[peer.engine].outputs).error,
+        )
+        for peer in theirs
     )
-    return [ours, *theirs], failures
+    return [ours, *compared], failures

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 from trivet import ResourceError
 from trivet.cli import feeds, options, terminal
 from trivet.cli.differences import Difference, difference
-from trivet.cli.engines.openers import require
+from trivet.cli.engines.process import require
 
 if TYPE_CHECKING:
     from trivet.cli.compare.search import Parting

@@ -14,8 +14,7 @@ import trivet
 from trivet.api.loading import frontend
 from trivet.api.settings import Settings
 from trivet.cli.arrays import is_narrow
-from trivet.cli.engines.openers import Job
-from trivet.cli.engines.process import started
+from trivet.cli.engines.process import Job, started
 from trivet.frontends.onnx import excerpts
 
 Values = dict[str, Any]
@@ -44,10 +43,10 @@ class Pair:
         shown = (
             model if len(names) == len(model.graph.output) else excerpts.with_outputs(model, names)
         )
-        job = Job(self._written(shown), dict(feeds), self.settings, rewrite=rewrite)
+        job = Job(self._written(shown), dict(feeds), self.settings.threads, rewrite=rewrite)
         try:
-            with started(self.peer) as ask:
-                return ours, dict(zip(names, ask((self.peer, job))[1], strict=True))
+            with started(self.peer, job) as engine:
+                return ours, dict(zip(names, engine.outputs, strict=True))
         except trivet.Error as error:
             reason = str(error).partition("\n")[0].rstrip(".")
             raise trivet.ResourceError(

@@ -74,12 +74,12 @@ def _tier(precedence: int, isa: Isa, unit: VectorUnit) -> Tier:
     return Tier(isa.architecture, precedence, unit.name, isa.features, providers)
 
 
-def _dot_tier(precedence: int, isa: Isa, unit: VectorUnit, dot: str) -> Tier:
+def _dot_tier(precedence: int, isa: Isa, unit: VectorUnit) -> Tier:
     """For an extension that only multiplies bytes. All else falls to the tier below."""
     provider = Provider(
         f"{isa.name}.tiles",
         {integer_dot: 1, integer_conv: 1},
-        partial(contraction.build, replace(unit, dots=(dot,))),
+        partial(contraction.build, unit),
         contraction.objection_to_words,
         features=isa.features,
         weights="panels of words",
@@ -93,12 +93,20 @@ _AVX512 = VectorUnit("avx512", size=64, registers=32, cache=1 << 20, dots=_PAIRS
 _AVX2 = VectorUnit("avx2", size=32, registers=16, cache=1 << 19, dots=_PAIRS)
 _NEON = VectorUnit("neon", size=16, registers=32, cache=1 << 19)
 
-TIERS = (
-    _dot_tier(25, ISAS["avx512vnni"], _AVX512, "dot_u8"),
-    _tier(20, ISAS["avx512"], _AVX512),
-    _dot_tier(15, ISAS["avxvnni"], _AVX2, "dot_u8"),
-    _tier(10, ISAS["avx2"], _AVX2),
-    _dot_tier(15, ISAS["neondot"], _NEON, "dot_i8"),
-    _tier(10, ISAS["neon"], _NEON),
-    generic.TIER,
+_UNITS = (
+    (_dot_tier, 25, ISAS["avx512vnni"], replace(_AVX512, dots=("dot_u8",))),
+    (_tier, 20, ISAS["avx512"], _AVX512),
+    (_dot_tier, 15, ISAS["avxvnni"], replace(_AVX2, dots=("dot_u8",))),
+    (_tier, 10, ISAS["avx2"], _AVX2),
+    (_dot_tier, 15, ISAS["neondot"], replace(_NEON, dots=("dot_i8",))),
+    (_tier, 10, ISAS["neon"], _NEON),
 )
+"""In descending precedence within an architecture."""
+
+TIERS = (*(make(precedence, isa, unit) for make, precedence, isa, unit in _UNITS), generic.TIER)
+
+
+def unit_of(isa: Isa) -> VectorUnit:
+    """That of the top tier that applies, or else what every 64-bit machine has."""
+    units = (unit for *_, needed, unit in _UNITS if needed.features <= isa.features)
+    return next(units, VectorUnit(isa.name, size=16, registers=16, cache=1 << 18))
