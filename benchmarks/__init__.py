@@ -1,0 +1,1 @@
+"""Measures every figure in docs/performance.md. See README.md beside this file."""
