@@ -1,16 +1,18 @@
 """Lays out scratch memory, so that values that are never alive together share their bytes.
 
-Each value takes a slot, which is as large as the largest value that ever lives in it. Slots whose
-sizes are known before the run lie end to end in the arena. Each of the others is a segment of its
-own, which grows when a step needs more.
+Values whose sizes are known before the run lie in the arena. They are packed for typical sizes,
+which settles only who lies on top of whom. Each then starts where the highest of those beneath it
+ends, and that is a formula which holds for all sizes. The other values take turns in segments,
+which grow when a step needs more.
 """
 
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import reduce
+
+import numpy as np
 
 from trivet.ir import dims
 from trivet.ir.dims import Dim, Symbol
@@ -20,71 +22,142 @@ from trivet.plan.schedule import Schedule
 from trivet.plan.steps import Home, Storage
 
 ALIGNMENT = 64
-_TYPICAL_SIZE = 16
-"""What a free axis is taken to be when slots are matched. Any value gives a valid layout."""
+_TYPICAL_SIZE, _TYPICAL_THREADS = 64, 4
+"""What a free axis and the thread count are taken to be. Any values give a valid layout."""
+
+Span = tuple[int, int]
+"""The first and the last step that need a value."""
 
 
 @dataclass(frozen=True)
 class Place:
     segment: int
-    slot: int | None
-    """Its slot in the arena, which is segment 0. None if it has the whole of its segment."""
+    offset: Dim | None
+    """Where it starts in the arena, which is segment 0. None if it has the whole of its segment."""
 
 
 @dataclass(frozen=True)
 class Arena:
     places: dict[Storage, Place]
-    slots: tuple[Dim, ...]
-    """The bytes of each slot of the arena, in order."""
+    levels: dict[Symbol, tuple[Dim, ...]]
+    """Symbols that offsets use. Each is the greatest of some sizes, which may use earlier ones."""
     segments: tuple[Dim | None, ...]
     """The bytes of each segment, or None where that depends on data."""
 
-
-@dataclass
-class _Slot:
-    sizes: list[Dim]
-    typical: int
-    free_from: int
+    @property
+    def formula(self) -> str:
+        """The bytes of segment 0."""
+        size = self.segments[0]
+        assert size is not None
+        needed, lines = set(dims.symbols(size)), [str(size)]
+        for level, sizes in reversed(self.levels.items()):
+            if level in needed:
+                needed |= dims.symbols(*sizes)
+                lines.append(f"{level} = max({', '.join(map(str, sizes))})")
+        return lines[0] + (f" (where {'; '.join(lines[1:])})" if lines[1:] else "")
 
 
 def lay_out(schedule: Schedule, known: frozenset[Symbol], *, share: bool = True) -> Arena:
     """Without `share`, each value has a segment of exactly its size, which tests can fence."""
     known |= {THREADS}
     spans = _lifetimes(schedule)
-    early = {s for s in spans if s.home is Home.SCRATCH and dims.symbols(s.size) <= known and share}
-    places: dict[Storage, Place] = {}
-    slots: list[_Slot] = []
-    segments: list[_Slot] = []
-    for storage, (first, last) in spans.items():
-        if storage in early:
-            places[storage] = Place(
-                0, _take(slots, dims.round_up(storage.size, ALIGNMENT), first, last)
-            )
-            continue
-        if storage.home is Home.GROWING or not share:
-            first, last = -1, len(spans) + max(last for _, last in spans.values())
-        places[storage] = Place(1 + _take(segments, storage.size, first, last), None)
-    sizes = tuple(reduce(dims.maximum, slot.sizes) for slot in slots)
-    return Arena(places, sizes, (dims.total(sizes), *(None for _ in segments)))
+    early = {
+        storage: span
+        for storage, span in spans.items()
+        if share and storage.home is Home.SCRATCH and dims.symbols(storage.size) <= known
+    }
+    levels = _Levels()
+    offsets, size = _stack(early, levels)
+    places = {storage: Place(0, offset) for storage, offset in offsets.items()}
+    segments: list[_Segment] = []
+    forever = -1, 1 + max((last for _, last in spans.values()), default=0)
+    for storage, span in spans.items():
+        if storage not in early:
+            alone = storage.home is Home.GROWING or not share
+            number = _take(segments, _typical(storage.size), forever if alone else span)
+            places[storage] = Place(1 + number, None)
+    return Arena(places, levels.named, (size, *(None for _ in segments)))
 
 
-def _take(slots: list[_Slot], size: Dim, first: int, last: int) -> int:
-    """The free slot that has to grow least, and then wastes least. Or a new one."""
-    typical = dims.evaluate(size, defaultdict(lambda: _TYPICAL_SIZE, {THREADS: 4}))
-    free = [number for number, slot in enumerate(slots) if slot.free_from <= first]
+def _typical(size: Dim) -> float:
+    sizes = defaultdict(lambda: _TYPICAL_SIZE, {THREADS: _TYPICAL_THREADS})
+    return float(min(max(dims.evaluate(size, sizes), 1), 2**200))
+
+
+class _Levels:
+    """Names the maxima that cannot be simplified, which keeps every formula short."""
+
+    def __init__(self) -> None:
+        self._symbols: dict[tuple[Dim, ...], Symbol] = {}
+
+    @property
+    def named(self) -> dict[Symbol, tuple[Dim, ...]]:
+        return {symbol: sizes for sizes, symbol in self._symbols.items()}
+
+    def highest(self, sizes: Iterable[Dim]) -> Dim:
+        kept: list[Dim] = []
+        for size in sizes:
+            if not any(_plainly_at_most(size, other) for other in kept):
+                kept = [*(other for other in kept if not _plainly_at_most(other, size)), size]
+        if len(kept) <= 1:
+            return kept[0] if kept else 0
+        return self._symbols.setdefault(tuple(kept), Symbol(f"level{len(self._symbols)}"))
+
+
+def _plainly_at_most(a: Dim, b: Dim) -> bool:
+    return dims.bounds(b - a)[0] >= 0
+
+
+def _stack(spans: Mapping[Storage, Span], levels: _Levels) -> tuple[dict[Storage, Dim], Dim]:
+    """Drops the values into the arena one by one. Gives their offsets, and the height it takes."""
+    heights: list[Dim] = [0] * (1 + max((last for _, last in spans.values()), default=0))
+    offsets = {}
+    for storage in _from_the_bottom(spans):
+        first, last = spans[storage]
+        offsets[storage] = levels.highest(dict.fromkeys(heights[first : last + 1]))
+        # A size in a branch that is not taken can be negative.
+        size = levels.highest((dims.round_up(storage.size, ALIGNMENT), 0))
+        heights[first : last + 1] = [offsets[storage] + size] * (last + 1 - first)
+    return offsets, levels.highest(dict.fromkeys(heights))
+
+
+def _from_the_bottom(spans: Mapping[Storage, Span]) -> list[Storage]:
+    """The values by typical offset, when the largest goes first into the lowest gap that fits."""
+    sizes = {storage: _typical(storage.size) for storage in spans}
+    largest_first = sorted(spans, key=lambda storage: -sizes[storage])
+    firsts, lasts = np.array([spans[x] for x in largest_first], np.int64).reshape(-1, 2).T.copy()
+    starts, ends = np.zeros((2, len(spans)))
+    for n, storage in enumerate(largest_first):
+        alive = np.flatnonzero((firsts[:n] <= lasts[n]) & (firsts[n] <= lasts[:n]))
+        alive = alive[np.argsort(starts[alive])]
+        floors = np.maximum.accumulate(np.append(0, ends[alive]))
+        fits = np.append(starts[alive], np.inf) - floors >= sizes[storage]
+        starts[n] = floors[fits.argmax()]
+        ends[n] = starts[n] + sizes[storage]
+    return [largest_first[n] for n in np.argsort(starts, kind="stable")]
+
+
+@dataclass
+class _Segment:
+    typical: float = 0
+    free_from: int = 0
+
+
+def _take(segments: list[_Segment], typical: float, span: Span) -> int:
+    """The free segment that has to grow least, and then wastes least. Or a new one."""
+    first, last = span
+    free = [number for number, segment in enumerate(segments) if segment.free_from <= first]
     if not free:
-        slots.append(_Slot([], 0, 0))
-        free = [len(slots) - 1]
-    number = min(free, key=lambda n: (max(typical - slots[n].typical, 0), slots[n].typical))
-    slot = slots[number]
-    slot.sizes += [] if size in slot.sizes else [size]
-    slot.typical, slot.free_from = max(slot.typical, typical), last + 1
+        segments.append(_Segment())
+        free = [len(segments) - 1]
+    number = min(free, key=lambda n: (max(typical - segments[n].typical, 0), segments[n].typical))
+    segments[number] = _Segment(max(segments[number].typical, typical), last + 1)
     return number
 
 
-def _lifetimes(schedule: Schedule) -> dict[Storage, tuple[int, int]]:
+def _lifetimes(schedule: Schedule) -> dict[Storage, Span]:
     """The first and last step that needs each piece of scratch, in order of the first."""
-    spans: dict[Storage, tuple[int, int]] = {}
+    spans: dict[Storage, Span] = {}
     clock = 0
 
     def touch(storage: Storage) -> None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import ChainMap
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from functools import reduce
+from functools import partial, reduce
 
 import numpy as np
 
@@ -145,6 +145,9 @@ class _Assembler:
         return Port(self._address(storage), registers)
 
     def _place_scratch(self) -> list[Segment]:
+        for level, sizes in self._arena.levels.items():
+            highest = partial(self._compute, self._sizing, Opcode.MAXIMUM)
+            self._early[level] = reduce(highest, [self._size(size) for size in sizes])
         segments = []
         for size in self._arena.segments:
             address, *_ = (self._new() for _ in range(SEGMENT_REGISTERS))
@@ -152,14 +155,16 @@ class _Assembler:
         arena = segments[0]
         assert arena.size is not None
         self._body += [Opcode.RESERVE, arena.address, arena.size]
-        starts = [arena.address]
-        for size in self._arena.slots[:-1]:
-            starts.append(self._compute(self._body, Opcode.ADD, starts[-1], self._size(size)))
+        starts: dict[Dim, int] = {0: arena.address}
         for storage, place in self._arena.places.items():
-            own = place.slot is None
-            self._addresses[storage] = (
-                segments[place.segment].address if own else starts[place.slot or 0]
-            )
+            if (offset := place.offset) is None:
+                self._addresses[storage] = segments[place.segment].address
+                continue
+            if offset not in starts:
+                starts[offset] = self._compute(
+                    self._body, Opcode.ADD, arena.address, self._size(offset)
+                )
+            self._addresses[storage] = starts[offset]
         return segments
 
     def _size(self, size: Dim) -> int:
@@ -210,7 +215,7 @@ class _Assembler:
             match step:
                 case steps.Launch():
                     self._launch(step)
-                case steps.Reserve(storage, size) if self._arena.places[storage].slot is None:
+                case steps.Reserve(storage, size) if self._arena.places[storage].offset is None:
                     body += [Opcode.RESERVE, self._address(storage), self._size(size)]
                 case steps.HostCall():
                     self._host(step)

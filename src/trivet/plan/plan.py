@@ -45,8 +45,7 @@ def make_layout(module: Module, tiers: Sequence[Tier], isa: Isa, *, share: bool 
 
 def describe(layout: Layout, isa: Isa) -> Plan:
     made = tuple(describe_steps(layout.schedule.steps))
-    arena = layout.arena.segments[0]
-    return Plan("cpu", isa.name, *_conditions(layout.module), made, str(arena))
+    return Plan("cpu", isa.name, *_conditions(layout.module), made, layout.arena.formula)
 
 
 def describe_reference(module: Module) -> Plan:

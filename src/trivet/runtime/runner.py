@@ -88,15 +88,14 @@ class Runner:
 
     def prepare(self, shapes: Shapes) -> Call | None:
         """None if this executable is not for these shapes, though they may be valid."""
-        executable, registers = self.executable, self._first.tolist()
+        executable = self.executable
         sizes = {
             register: size
             for port, shape in zip(executable.inputs, shapes.values(), strict=True)
             for register, size in zip(port.shape, shape, strict=True)
         }
-        for register, size in sizes.items():
-            registers[register] = size
-        if (failed := work_out_sizes(self._sizing, registers)) is not None:
+        registers, failed = self._work_out(sizes)
+        if failed is not None:
             site = executable.sites[failed]
             assert isinstance(site, GuardSite)
             if not registers[site.invalid]:
@@ -115,6 +114,24 @@ class Runner:
             and all(result.known for result in executable.results),
         )
         return Call(shapes, sizes, outputs, memory)
+
+    def memory(self, call: Call) -> Memory:
+        """What a call needs, with an upper bound for sizes that depend on data if there is one."""
+        from trivet.runtime.bounds import Bounds
+
+        executable, known = self.executable, call.memory
+        if known.exact:
+            return known
+        registers, _ = self._work_out(call.sizes)
+        bounds = Bounds(executable.table.tolist(), executable.sizing, registers)
+        found = sum(
+            math.prod(map(bounds.most, result.port.shape)) * dtype.itemsize
+            for result, dtype in zip(executable.results, executable.output_dtypes, strict=True)
+            if not result.known
+        )
+        scratch = self._first.nbytes + sum(bounds.segments.values())
+        most = Memory(known.weights, scratch, known.outputs + found, exact=False, at_most=True)
+        return most if most.total <= machine_memory() else known
 
     def run(
         self, call: Call, inputs: Sequence[NDArray[Any]], context: Context = NO_CONTEXT
@@ -154,6 +171,13 @@ class Runner:
             self._until_trim -= 1
             if self._until_trim <= 0:
                 self._trim()
+
+    def _work_out(self, sizes: dict[int, int]) -> tuple[list[int], int | None]:
+        """The registers after the table's first part, and the site of a guard that fails."""
+        registers = self._first.tolist()
+        for register, size in sizes.items():
+            registers[register] = size
+        return registers, work_out_sizes(self._sizing, registers)
 
     def _size(self, frame: Frame, call: Call) -> None:
         """Readies a frame to work out a call's sizes, if the call is within the limits."""

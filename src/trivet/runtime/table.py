@@ -151,7 +151,7 @@ _WORDS: dict[int, int] = {
     Opcode.HOST: 2,
     Opcode.TALLY: 5,
 }
-_ARITHMETIC: dict[int, Callable[[int, int], int]] = {
+ARITHMETIC: dict[int, Callable[[int, int], int]] = {
     Opcode.ADD: operator.add,
     Opcode.MULTIPLY: operator.mul,
     Opcode.DIVIDE: lambda a, b: a // max(b, 1),
@@ -177,7 +177,7 @@ def work_out_sizes(sizing: Sequence[int], registers: list[int]) -> int | None:
     words = iter(sizing)
     for opcode, first, a, b in zip(words, words, words, words, strict=True):
         if opcode != Opcode.REQUIRE:
-            registers[first] = _ARITHMETIC[opcode](registers[a], registers[b])
+            registers[first] = ARITHMETIC[opcode](registers[a], registers[b])
         elif registers[a] > registers[b]:
             return first
     return None

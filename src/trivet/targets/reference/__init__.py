@@ -57,6 +57,9 @@ class Interpreter:
         )
         return Call(shapes, {}, (), Memory(self._weights, 0, outputs, exact=False))
 
+    def memory(self, call: Call) -> Memory:
+        return call.memory
+
     def run(
         self, call: Call, inputs: Sequence[Array], context: Context = NO_CONTEXT
     ) -> list[Array]:
