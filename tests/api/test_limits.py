@@ -24,6 +24,17 @@ def test_a_runaway_loop_stops_at_the_timeout(target):
     assert model.run({"go": np.array(False), "x": np.float32(2)}, timeout=1000)["y"] == 2
 
 
+@pytest.mark.parametrize("threads", [1, 3])
+def test_a_timeout_stops_a_kernel_that_has_begun(threads):
+    graph = """(float[n, 1] a, float[1, n] b) => (float[n] y) <int64[1] axes = {1}> {
+        d = Sub(a, b) e = Sin(d) y = ReduceSum<keepdims = 0>(e, axes) }"""
+    model = trivet.load(parse(graph), threads=threads)
+    assert len(model.explain().steps) == 1
+    with pytest.raises(trivet.ResourceError, match=r"timeout of 0\.05 s"):
+        model.run({"a": normal(500_000, 1), "b": normal(1, 500_000)}, timeout=0.05)
+    assert model.run({"a": [[2.0]] * 99, "b": [[2.0] * 99]}, timeout=99)["y"].tolist() == [0] * 99
+
+
 @pytest.mark.parametrize("timeout", [0, -1, "soon", float("nan")])
 def test_a_timeout_must_be_a_positive_number(timeout):
     with pytest.raises(trivet.InputError, match="timeout"):

@@ -48,6 +48,29 @@ def test_a_child_forked_during_a_call_runs_and_compiles_with_workers_of_its_own(
     assert_exits_cleanly(LOADED, script)
 
 
+def test_idle_workers_sleep_until_they_are_called():
+    script = """
+        import time
+        signal.alarm(60)
+        wide, before = trivet.load(proto, threads=5), set(os.listdir("/proc/self/task"))
+        assert works(wide)
+        workers = set(os.listdir("/proc/self/task")) - before
+        assert len(workers) == 2
+        def states():
+            lines = [line for task in workers for line in open(f"/proc/self/task/{task}/status")]
+            return "".join(line for line in lines if line.startswith(("State", "voluntary")))
+        def at_rest():
+            while True:
+                seen = states()
+                time.sleep(0.1)
+                if "running" not in seen and states() == seen:
+                    return seen
+        first = at_rest()
+        assert works(wide) and at_rest() != first
+    """
+    assert_exits_cleanly(LOADED, script)
+
+
 @pytest.mark.parametrize(
     "ending",
     [

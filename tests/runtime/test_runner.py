@@ -95,3 +95,28 @@ def test_the_callers_float_mode_neither_changes_bits_nor_is_changed(target):
     assert expected.any()
     assert not flushed.any()
     assert found.tobytes() == expected.tobytes()
+
+
+def test_a_call_after_a_failed_or_other_one_has_its_own_sizes():
+    model, kept = trivet.load(encoder(), threads=2), {}
+    for shape in [(2, 5), (2, 5), (3, 9), (2, 5), (3, 9), (3, 9)]:
+        feeds = tokens(*shape)
+        hidden = model.run(feeds)["hidden"]
+        np.testing.assert_array_equal(hidden, kept.setdefault(shape, hidden))
+        with pytest.raises(trivet.InputError, match="index 777 "):
+            model.run({"ids": np.full((3, 9), 777), "mask": np.ones((3, 9), np.int64)})
+
+
+def test_the_native_entry_refuses_what_is_not_its_arrays():
+    runner = trivet.load(parse("(float[2] x) => (float[2] y) { y = Neg(x) }"))._variants.usual.engine
+    call = runner.prepare({"x": (2,)})
+    for inputs in ([], [[1.0, 2.0]], [normal(2), normal(2)]):
+        with pytest.raises(TypeError):
+            runner.run(call, inputs)
+
+
+def test_calls_leave_no_reference_to_their_arrays():
+    model, x = trivet.load(parse("(float[2] x) => (float[2] y) { y = Neg(x) }")), normal(2)
+    arrays = [weakref.ref(x), weakref.ref(model.run({"x": x})["y"])]
+    del x
+    assert [array() for array in arrays] == [None, None]

@@ -143,16 +143,17 @@ class Model:
     def memory(self, shapes: Mapping[str, Any] | None = None) -> Memory:
         """The bytes that a call needs, given a shape or an array for each input. Runs nothing.
 
-        An input whose shape is fixed may be left out.
+        An input whose shape is fixed may be left out. Where sizes depend on data, the figures are
+        not `exact`: they are an upper bound if `at_most` says so, and otherwise a lower one.
         """
-        return self._prepare({} if shapes is None else shapes)[1].memory
+        return _memory(*self._prepare({} if shapes is None else shapes))
 
     def explain(self, feeds: Mapping[str, Any] | None = None) -> Plan:
         """The plan. Given inputs or their shapes, it is the one for that call, with its memory."""
         if feeds is None:
             return self._variants.plan
         variant, call = self._prepare(feeds)
-        return replace(variant.plan, memory=call.memory)
+        return replace(variant.plan, memory=_memory(variant, call))
 
     def __repr__(self) -> str:
         inputs, outputs = (", ".join(map(str, specs)) for specs in (self.inputs, self.outputs))
@@ -228,6 +229,13 @@ class Model:
         results = variant.engine.run(call, arrays, context._replace(objects=objects))
         pairs = zip(variant.signature.outputs, results, strict=True)
         return [boundary.decode(spec, result, objects) for spec, result in pairs]
+
+
+def _memory(variant: Variant, call: Call) -> Memory:
+    if variant.texts is None:
+        return variant.engine.memory(call)
+    known = call.memory  # strings and containers are Python's objects, of any size
+    return Memory(known.weights, known.scratch, known.outputs, exact=False)
 
 
 def _timed(timeout: Any) -> Context:

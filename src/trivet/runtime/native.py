@@ -49,10 +49,11 @@ def allocate(size: int) -> NDArray[np.uint8]:
     if size < _HUGE_PAGE:
         return np.frombuffer(_pages(size), np.uint8)[:size]
     pages = _pages(size + _HUGE_PAGE)
-    with suppress(AttributeError, OSError):
-        pages.madvise(mmap.MADV_HUGEPAGE)
     block = np.frombuffer(pages, np.uint8)
-    return block[-address_of(block) % _HUGE_PAGE :][:size]
+    start = -address_of(block) % _HUGE_PAGE
+    with suppress(AttributeError, OSError):  # no further than `size`, or a huge page would overhang
+        pages.madvise(mmap.MADV_HUGEPAGE, start, size)
+    return block[start : start + size]
 
 
 @contextmanager

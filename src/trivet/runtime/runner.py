@@ -19,7 +19,7 @@ from trivet.runtime.machine import machine_memory
 from trivet.runtime.native import LoadedImage, address_of
 from trivet.runtime.pool import shared_pool
 from trivet.runtime.report import Memory
-from trivet.runtime.table import LARGEST_SIZE, Register, Status, work_out_sizes
+from trivet.runtime.table import LARGEST_SIZE, Opcode, Register, Status, work_out_sizes
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -63,7 +63,7 @@ class Runner:
 
     def __init__(self, executable: Executable, threads: int, memory_limit: int | None) -> None:
         self.executable, self._threads, self._limit = executable, threads, memory_limit
-        self._sizing = executable.table[: executable.sizing].tolist()
+        self._sizing = np.append(executable.table[: executable.sizing], [Opcode.RETURN, 0, 0, 0])
         self._weights = sum(array.nbytes for array in executable.constants.values())
         self._code, self._pool = LoadedImage(executable.kernels), shared_pool(executable.driver)
         self._first = first = executable.registers.copy()
@@ -79,6 +79,7 @@ class Runner:
         self._allocates_all = len(self._allocated) == len(executable.results)
         ports = [port.address for port in (*executable.inputs, *(p for p, _ in self._allocated))]
         self._run_steps = self._pool.builtins.bind(address_of(executable.table), ports)
+        self._run_sizing = self._pool.builtins.bind(address_of(self._sizing), ())
         self._idle: list[Frame] = []
         self._until_trim = _CALLS_PER_TRIM
 
@@ -172,20 +173,22 @@ class Runner:
             if self._until_trim <= 0:
                 self._trim()
 
-    def _work_out(self, sizes: dict[int, int]) -> tuple[list[int], int | None]:
+    def _work_out(self, sizes: dict[int, int]) -> tuple[Any, int | None]:
         """The registers after the table's first part, and the site of a guard that fails."""
-        registers = self._first.tolist()
-        for register, size in sizes.items():
-            registers[register] = size
-        return registers, work_out_sizes(self._sizing, registers)
+        if max(sizes.values(), default=0) <= LARGEST_SIZE:
+            words = self._first.copy()
+            if self._run_sizing(_filled(words, sizes)) == Status.DONE:
+                return words.data, None
+        registers = _filled(self._first.tolist(), sizes)  # Python's integers cannot overflow
+        sizing = self.executable.table[: self.executable.sizing].tolist()
+        return registers, work_out_sizes(sizing, registers)
 
     def _size(self, frame: Frame, call: Call) -> None:
         """Readies a frame to work out a call's sizes, if the call is within the limits."""
         check_memory(call.memory, self._limit)
-        frame.sized_for, registers = None, frame.registers
+        frame.sized_for = None
+        registers = _filled(frame.registers, call.sizes)
         registers[_RESUME] = 0
-        for register, size in call.sizes.items():
-            registers[register] = size
         if self._limit is not None:  # what earlier calls left behind must not count against it
             frame.release()
             room = self._limit - self._weights - self._first.nbytes - call.memory.outputs
@@ -261,6 +264,12 @@ class Runner:
         assert isinstance(site, IndexSite)
         found, extent = registers[Register.FOUND], registers[site.extent]
         return arguments.index_out_of_range(site.origin, site.source, found, extent)
+
+
+def _filled(registers: Any, values: dict[int, int]) -> Any:
+    for register, value in values.items():
+        registers[register] = value
+    return registers
 
 
 def _view(registers: Any, port: Port, dtype: np.dtype[Any]) -> NDArray[Any]:
