@@ -87,23 +87,36 @@ def trace(sequence, draw):
                 yield step
 
 
+def span(storage, place, sizes):
+    """A value's segment, and its first byte and its end in that."""
+    if place.offset is None:
+        return place.segment, 0, 1
+    start = dims.evaluate(place.offset, sizes)
+    return place.segment, start, start + dims.evaluate(storage.size, sizes)
+
+
+def overlap(a, b):
+    return a[0] == b[0] and max(a[1], b[1]) < min(a[2], b[2])
+
+
 @pytest.mark.parametrize("seed", range(100, 116))
 def test_values_that_are_alive_together_never_overlap(seed):
     layout, draw = program(seed).layout(), random.Random(seed)
-    places = layout.arena.places
-    for _ in range(10):
-        tenants = {}
+    arena = layout.arena
+    for size in (1, 7, 1000) * 3:
+        sizes = dict.fromkeys([*layout.module.symbols, THREADS], size)
+        for level, heights in arena.levels.items():
+            sizes[level] = max(dims.evaluate(height, sizes) for height in heights)
+        spans = {storage: span(storage, place, sizes) for storage, place in arena.places.items()}
+        intact = set()
         for step in trace(layout.schedule.steps, draw):
             if isinstance(step, steps.Reserve):
-                tenants[places[step.storage]] = step.storage
-            assert all(tenants[places[s]] is s for s in steps.touched(step) if s in places)
-        assert all(tenants[places[s]] is s for s in layout.schedule.outputs if s in places)
-    for size in (1, 1000):
-        sizes = dict.fromkeys([*layout.module.symbols, THREADS], size)
-        for storage, place in places.items():
-            if place.slot is not None:
-                room = layout.arena.slots[place.slot]
-                assert dims.evaluate(storage.size, sizes) <= dims.evaluate(room, sizes)
+                intact = {s for s in intact if not overlap(spans[s], spans[step.storage])}
+                intact.add(step.storage)
+            assert all(s in intact for s in steps.touched(step) if s in spans)
+        assert all(s in intact for s in layout.schedule.outputs if s in spans)
+        room = dims.evaluate(arena.segments[0], sizes)
+        assert all(end <= room for segment, _, end in spans.values() if segment == 0)
 
 
 def test_a_long_chain_needs_two_buffers():
