@@ -12,6 +12,10 @@ import pytest
 from onnx_models import VOCABULARY, encoder, normal, parse, tokens
 
 import trivet
+from trivet.runtime.pool import ThreadPool
+from trivet.runtime.table import Status
+from trivet.targets.cpu import isas
+from trivet.targets.cpu.compiler import driver_image
 
 everywhere = pytest.mark.parametrize("target", ["cpu", "reference"])
 
@@ -108,7 +112,9 @@ def test_a_call_after_a_failed_or_other_one_has_its_own_sizes():
 
 
 def test_the_native_entry_refuses_what_is_not_its_arrays():
-    runner = trivet.load(parse("(float[2] x) => (float[2] y) { y = Neg(x) }"))._variants.usual.engine
+    runner = trivet.load(
+        parse("(float[2] x) => (float[2] y) { y = Neg(x) }")
+    )._variants.usual.engine
     call = runner.prepare({"x": (2,)})
     for inputs in ([], [[1.0, 2.0]], [normal(2), normal(2)]):
         with pytest.raises(TypeError):
@@ -120,3 +126,17 @@ def test_calls_leave_no_reference_to_their_arrays():
     arrays = [weakref.ref(x), weakref.ref(model.run({"x": x})["y"])]
     del x
     assert [array() for array in arrays] == [None, None]
+
+
+def test_a_run_that_pauses_between_steps_gives_the_same_bits(monkeypatch):
+    feeds = tokens(30, 40)
+    expected = trivet.load(encoder()).run(feeds)
+    monkeypatch.setattr("trivet.targets.cpu.driver.loop._STINT", -1)
+    pool = ThreadPool(driver_image.__wrapped__(isas.host()))
+    monkeypatch.setattr("trivet.runtime.runner.shared_pool", lambda driver: pool)
+    model, statuses = trivet.load(encoder(), threads=1), []
+    runner = model._variants.usual.engine
+    run_steps = runner._run_steps
+    runner._run_steps = lambda *arrays: statuses.append(run_steps(*arrays)) or statuses[-1]
+    np.testing.assert_equal(model.run(feeds), expected)
+    assert statuses.count(Status.PAUSED) > 5

@@ -6,8 +6,7 @@ from support import data
 from trivet import ops
 from trivet.ir import dims, dtypes
 from trivet.ir.graph import CONTRACTS
-from trivet.ops.elementwise import Elementwise
-from trivet.ops.elementwise import fma
+from trivet.ops.elementwise import Elementwise, fma
 from trivet.ops.random import threefry
 
 ELEMENTWISE = [op for op in CONTRACTS.values() if type(op) is Elementwise]

@@ -159,8 +159,11 @@ class Model:
         inputs, outputs = (", ".join(map(str, specs)) for specs in (self.inputs, self.outputs))
         return f"<trivet.Model ({inputs}) -> ({outputs})>"
 
-    def _wanted(self, outputs: Sequence[str]) -> list[str]:
+    def _wanted(self, outputs: Sequence[str]) -> list[str] | None:
+        """The names in the model's order, or None for all of them."""
         names, asked = self._output_names, [outputs] if isinstance(outputs, str) else list(outputs)
+        if asked == names:
+            return None
         for name in asked:
             if name not in names:
                 raise arguments.unknown_name("output", name, names, names)

@@ -65,9 +65,7 @@ class Register(enum.IntEnum):
     """The position in the table at which to start, which the loop sets when it has more to do."""
     DEADLINE = 8
     """When the call's time is up, in nanoseconds of the pool's clock. 0 is never."""
-    TIMES = 9
-    """If not 0, a word for each of the table's, in which each launch adds up its nanoseconds."""
-    FIRST_FREE = 10
+    FIRST_FREE = 9
 
 
 class Status(enum.IntEnum):

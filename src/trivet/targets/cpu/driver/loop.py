@@ -34,7 +34,6 @@ def _steps() -> Kernel:
     table, registers = f.parameters
     position = f.variable(table + f.get(registers, Register.RESUME) * 8)
     pool, deadline = f.get(registers, Register.POOL), f.get(registers, Register.DEADLINE)
-    times = f.get(registers, Register.TIMES)
     pause_at = f.variable(f.index(0))
 
     def suspend(status: Status) -> None:
@@ -68,15 +67,10 @@ def _steps() -> Kernel:
                 f.system("return", Status.FAILED)
         with case(Opcode.LAUNCH, LAUNCH_HEADER):
             position.value += f.get(at, LAUNCH_HEADER - 1) * 8
-            began = f.variable(f.index(0))
-            with f.when(times.differs(0)):
-                began.value = f.system("@now", pool)
             status = f.system("@launch", at, registers)
             f.leave_if(status.differs(0), status)
-            with f.when(times.differs(0)):
-                spent = times + (at - table)
-                f.set(spent, 0, f.get(spent, 0) + f.system("@now", pool) - began.value)
-            with f.when(f.get(registers, third) > 1):  # reading the clock would slow small steps
+            grid = f.get(registers, third)
+            with f.when(grid > 1):  # reading the clock would slow the smallest steps
                 heed_clock()
         with case(Opcode.RESERVE, 3):
             status = f.system("@reserve", registers, first, f.get(registers, second))

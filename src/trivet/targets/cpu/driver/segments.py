@@ -48,8 +48,8 @@ def _release() -> Kernel:
     end = (address + capacity) & -_LARGEST_PAGE
     with f.when(first < end):
         f.library(pool, Pool.ADVISE, first, end - first, _MADV_DONTNEED)
-    f.library(pool, Pool.FREE, address)
     f.set(own, 0, 0)
     f.set(own, SEGMENT_CAPACITY, 0)
+    f.library(pool, Pool.FREE, address)
     f.set(registers, Register.ROOM, f.get(registers, Register.ROOM) + capacity)
     return f.finish()
