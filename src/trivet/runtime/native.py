@@ -56,6 +56,12 @@ def allocate(size: int) -> NDArray[np.uint8]:
     return block[start : start + size]
 
 
+def trim_heap() -> None:
+    """Gives the system the free pages that glibc's allocator would keep."""
+    with suppress(AttributeError):
+        libc.malloc_trim(ctypes.c_size_t(0))
+
+
 @contextmanager
 def default_float_mode() -> Iterator[None]:
     """Undoes, for this thread and this block, a rounding or flushing mode that a library set."""
