@@ -13,7 +13,7 @@ from trivet.ir.dtypes import DType
 from trivet.ir.graph import Node, Value
 from trivet.ir.indices import Index
 from trivet.kir.nodes import Buffer, Expr
-from trivet.kir.summation import SUM_BLOCK, SUM_LANES, Combine, across
+from trivet.kir.summation import SUM_BLOCK, SUM_LANES, Combine, across, tree
 from trivet.plan.providers import Lowering, Query
 from trivet.targets.cpu.kernels.tiles import each_block
 from trivet.targets.cpu.kernels.unit import VectorUnit
@@ -38,7 +38,7 @@ def objection(query: Query) -> str | None:
     return None
 
 
-def fold_row(
+def fold_lanes(
     kernel: GroupKernel,
     length: Dim,
     dtype: DType,
@@ -47,7 +47,7 @@ def fold_row(
     combine: Combine,
     element: Callable[[Site, Dim], Expr],
 ) -> Expr:
-    """Joins `element(site, first)` over a row, in the lanes and blocks of a sum."""
+    """Joins `element(site, first)` over a row in the order of a sum, as far as one vector."""
     k, empty = kernel.k, kernel.k.constant(identity, dtype, width)
     starts = range(0, SUM_LANES, width)
     totals = [k.variable(empty) for _ in starts]
@@ -69,7 +69,20 @@ def fold_row(
         for total, lane in zip(totals, lanes, strict=True):
             if lane is not total:
                 total.value = combine(total.value, lane.value)
-    return across(k, [total.value for total in totals], combine)
+    return tree([total.value for total in totals], combine, len(totals))
+
+
+def fold_row(
+    kernel: GroupKernel,
+    length: Dim,
+    dtype: DType,
+    width: int,
+    identity: float,
+    combine: Combine,
+    element: Callable[[Site, Dim], Expr],
+) -> Expr:
+    lanes = fold_lanes(kernel, length, dtype, width, identity, combine, element)
+    return across(kernel.k, [lanes], combine)
 
 
 def build(unit: VectorUnit, query: Query) -> Lowering:
