@@ -117,34 +117,47 @@ class Builder:
         return self._constant(constants.of_dims(elements))
 
     def add(
-        self, op: Contract, inputs: Sequence[Value], attributes: Mapping[str, Any]
+        self,
+        op: Contract,
+        inputs: Sequence[Value],
+        attributes: Mapping[str, Any],
+        result: TensorType | None = None,
     ) -> tuple[Value, ...]:
+        """A node's results. Whoever remakes a node already knows the type of its `result`."""
         inputs = tuple(map(self._local, inputs))
         attributes = self._current(attributes)
         key = (op, inputs, tuple(sorted(attributes.items())))
         if key in self._seen:
             return self._seen[key].outputs
-        inferred = op.infer(*[value.type for value in inputs], **attributes)
+        inferred = result or self._infer(op, inputs, attributes)
         attributes = self._current(attributes)
         if isinstance(inferred, TensorType):
-            inferred = self._resolved(inferred)
-            if math.prod(n or 1 for n in inferred.shape if isinstance(n, int)) > _MOST_ELEMENTS:
-                raise InvalidNode(f"its result is {inferred}, which no array can be")
-            if inferred.rank > MOST_AXES:
-                raise ResourceError(
-                    f"a tensor has {inferred.rank} axes, and trivet's limit is {MOST_AXES}.\n"
-                    f"Fix: merge some axes."
-                )
             folded = constants.fold(op, inputs, attributes, inferred)
             if folded is not None:
                 return (self._constant(folded),)
             inferred = (inferred,)
         node = self._seen[key] = Node(op, inputs, attributes, self.origins)
-        node.outputs = tuple(self._new_value(type, node) for type in inferred)
+        node.outputs = tuple([self._new_value(type, node) for type in inferred])
         self._nodes.append(node)
         if self.sizes is not None and attributes:
             self.sizes.track(node)
         return node.outputs
+
+    def _infer(
+        self, op: Contract, inputs: Sequence[Value], attributes: Mapping[str, Any]
+    ) -> TensorType | tuple[TensorType, ...]:
+        inferred = op.infer(*[value.type for value in inputs], **attributes)
+        if not isinstance(inferred, TensorType):
+            return inferred
+        inferred = self._resolved(inferred)
+        if math.prod([n or 1 for n in inferred.shape if isinstance(n, int)]) > _MOST_ELEMENTS:
+            raise InvalidNode(f"its result is {inferred}, which no array can be")
+        if inferred.rank > MOST_AXES:
+            raise ResourceError(
+                f"a tensor has {inferred.rank} axes, and trivet's limit is {MOST_AXES}.\n"
+                f"Fix: merge some axes."
+            )
+        return inferred
 
     def finish(self, outputs: Sequence[Value]) -> Graph:
         """The graph that computes `outputs`, without the nodes that they do not need."""
@@ -302,9 +315,9 @@ class Builder:
             value = constants.map_literal(value, self.resolve)
             if self.sizes is not None:
                 self.sizes.track(value)
-        if value.array is None or value.array.nbytes > _SHARED_BYTES:
+        if (array := value.array) is None or array.nbytes > _SHARED_BYTES:
             return value
-        return self._constants.setdefault((value.type, value.array.tobytes()), value)
+        return self._constants.setdefault((value.dtype, array.shape, array.tobytes()), value)
 
     def _local(self, value: Value) -> Value:
         if value.literal is not None:

@@ -45,7 +45,7 @@ def fold(
     op: Contract, inputs: Sequence[Value], attributes: Mapping[str, Any], result: TensorType
 ) -> Value | None:
     """The node's result as a constant, if it can be had exactly and is not much larger."""
-    if not result.is_static or not op.folds:
+    if not op.folds or not result.is_static:
         return None
     if result.count == 0:
         return constant(np.zeros(result.shape, result.dtype.numpy))

@@ -8,6 +8,7 @@ A symbolic divisor cancels as if it were not 0: `n*x // n` is `x`, whatever `n` 
 
 from __future__ import annotations
 
+import itertools
 import math
 import operator
 import zlib
@@ -26,6 +27,8 @@ _NO_SYMBOLS: frozenset[Symbol] = frozenset()
 _PROOF_DEPTH = 6
 _PROOF_DEGREE = 6
 """Expanding a product of more factors than this would take too many terms."""
+_REACHES = (1 << 20, 36, 0)
+"""Dims are sampled where each symbol is this far above its least value, or at its greatest."""
 
 
 class Polynomial(metaclass=Interned):
@@ -186,6 +189,7 @@ def symbols(*dims: Dim) -> frozenset[Symbol]:
     return found
 
 
+@lru_cache(_CACHED)
 def depth(dim: Dim) -> int:
     """How deeply its `// % min max` nest."""
     inner = [] if isinstance(dim, int) else [a for a in dim.atoms if isinstance(a, Operation)]
@@ -264,26 +268,43 @@ def substitute(dim: Dim, values: Mapping[Symbol, Dim]) -> Dim:
     """`dim` with some of its symbols replaced."""
     if isinstance(dim, int) or values.keys().isdisjoint(dim.symbols):
         return dim
+    changes = frozenset((s, values[s]) for s in dim.symbols if values.get(s, s) != s)
+    return _substitute(dim, changes)
 
-    def replace(atom: Atom) -> Dim:
-        if isinstance(atom, Operation):
-            left, right = substitute(atom.left, values), substitute(atom.right, values)
-            return OPERATIONS[atom.name](left, right)
-        assert isinstance(atom, Symbol)
-        return values.get(atom, atom)
 
-    return map_atoms(dim, replace)
+@lru_cache(_CACHED)
+def _substitute(dim: Dim, changes: frozenset[tuple[Symbol, Dim]]) -> Dim:
+    if isinstance(dim, int) or not any(symbol in dim.symbols for symbol, _ in changes):
+        return dim
+    if isinstance(dim, Symbol):
+        return dict(changes)[dim]
+    if isinstance(dim, Operation):
+        return OPERATIONS[dim.name](_substitute(dim.left, changes), _substitute(dim.right, changes))
+    return map_atoms(dim, lambda atom: _substitute(atom, changes))
 
 
 def evaluate(dim: Dim, values: Mapping[Symbol, int]) -> int:
     """The value of `dim`, given the value of each of its symbols."""
+    return _evaluate(dim, values, {})
+
+
+def _evaluate(dim: Dim, values: Mapping[Symbol, int], known: dict[Operation, int]) -> int:
+    """Operations share their operands, so without `known` this could take exponential time."""
     if isinstance(dim, int):
         return dim
     if isinstance(dim, Symbol):
         return values[dim]
     if isinstance(dim, Operation):
-        return _ON_INTS[dim.name](evaluate(dim.left, values), evaluate(dim.right, values))
-    return sum(c * math.prod(evaluate(a, values) for a in monomial) for monomial, c in dim.terms)
+        if dim not in known:
+            left, right = _evaluate(dim.left, values, known), _evaluate(dim.right, values, known)
+            known[dim] = _ON_INTS[dim.name](left, right)
+        return known[dim]
+    result = 0
+    for monomial, term in dim.terms:
+        for atom in monomial:
+            term *= _evaluate(atom, values, known)
+        result += term
+    return result
 
 
 def slope(dim: Dim, symbol: Symbol) -> Dim | None:
@@ -303,7 +324,7 @@ def at_most(a: Dim, b: Dim) -> bool:
     (low, high), (least, most) = bounds(a), bounds(b)
     if high <= least or low > most:
         return high <= least
-    return _never_negative(b - a, _PROOF_DEPTH)
+    return not _ever_exceeds(a, b) and _never_negative(b - a, _PROOF_DEPTH)
 
 
 def within(dim: Dim, extent: Dim) -> bool:
@@ -316,7 +337,35 @@ def _never_negative(dim: Dim, steps: int) -> bool:
     low, high = bounds(dim)
     if low >= 0 or high < 0 or isinstance(dim, int):
         return low >= 0
-    return steps > 0 and any(_never_negative(smaller, steps - 1) for smaller in _lower_bounds(dim))
+    if steps == 0 or _ever_exceeds(0, dim):
+        return False
+    return any(_never_negative(smaller, steps - 1) for smaller in _lower_bounds(dim))
+
+
+def _ever_exceeds(a: Dim, b: Dim) -> bool:
+    """Most claims are false, and a counterexample is found sooner than a proof is given up."""
+    return any(map(operator.gt, _samples(a), _samples(b)))
+
+
+@lru_cache(_CACHED)
+def _samples(dim: Dim) -> tuple[int, ...]:
+    """Its value at each of `_REACHES`, up to the first that leaves a symbol no value to take."""
+    if isinstance(dim, int):
+        return (dim,) * len(_REACHES)
+    if isinstance(dim, Operation):
+        return tuple(map(_ON_INTS[dim.name], _samples(dim.left), _samples(dim.right)))
+    if isinstance(dim, Symbol):
+        low = -_REACHES[0] if dim.low is None else dim.low
+        highs = _samples(low + _REACHES[0] if dim.high is None else dim.high)
+        values = map(min, highs, [low + reach for reach in _REACHES])
+        return tuple(itertools.takewhile(lambda value: value >= low, values))
+    sums: Iterable[int] = _samples(0)
+    for monomial, coefficient in dim.terms:
+        term: Iterable[int] = _samples(coefficient)
+        for atom in monomial:
+            term = map(operator.mul, term, _samples(atom))
+        sums = tuple(map(operator.add, sums, term))
+    return tuple(sums)
 
 
 def _lower_bounds(dim: Polynomial) -> Iterator[Dim]:

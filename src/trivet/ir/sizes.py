@@ -102,7 +102,7 @@ class Sizes:
         return self.pinned.setdefault(name, self._arrays[name].copy())
 
     def resolve(self, size: Dim) -> Dim:
-        return dims.substitute(size, self._solved) if self._solved else size
+        return size if isinstance(size, int) else dims.substitute(size, self._solved)
 
     def record(self, guard: Guard) -> None:
         """Adds a guard. An equality that gives a symbol's value removes that symbol."""

@@ -87,6 +87,8 @@ def uniform(value: Value) -> Array | None:
     array = value.array
     if array is None or array.size == 0:
         return None
+    if array.ndim == 0:
+        return array
     bits = array.view(f"u{array.itemsize}")
     first = bits.flat[0]
     if (bits.flat[:16] != first).any() or (bits != first).any():

@@ -6,12 +6,13 @@ turn. So one pass is enough, and takes time in proportion to the graph.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 from trivet.ir.builder import Builder
-from trivet.ir.graph import Contract, Graph, Node, Value
+from trivet.ir.graph import Contract, Graph, Node, TensorType, Value
 from trivet.ops import Composite
 from trivet.passes.patterns import Captures, Pattern
 
@@ -24,9 +25,11 @@ class Rule:
     pattern: Pattern | None
     result: Result
 
-    def attempts(self, node: Node) -> Iterator[Captures]:
-        if isinstance(node.op, self.head) if isinstance(self.head, type) else node.op is self.head:
-            yield from self.pattern.matches(node.output, {}) if self.pattern else [{}]
+    def is_for(self, op: Contract) -> bool:
+        return isinstance(op, self.head) if isinstance(self.head, type) else op is self.head
+
+    def attempts(self, node: Node) -> Iterable[Captures]:
+        return self.pattern.matches(node.output, {}) if self.pattern else [{}]
 
 
 class Rules(list[Rule]):
@@ -55,8 +58,9 @@ def rewrite(graph: Graph, *tables: Rules) -> Graph:
                 name: rewrite(item, *tables) if isinstance(item, Graph) else item
                 for name, item in node.attributes.items()
             }
-            with builder.at(*node.origins):
-                made = builder.add(node.op, [values.get(x, x) for x in node.inputs], attributes)
+            builder.origins = node.origins
+            result = node.output.type if len(node.outputs) == 1 else None
+            made = builder.add(node.op, [values.get(x, x) for x in node.inputs], attributes, result)
             values.update(zip(node.outputs, made, strict=True))
         return builder.finish([values.get(value, value) for value in graph.outputs])
 
@@ -76,13 +80,17 @@ def decompose(graph: Graph, wanted: Callable[[Node], bool] = lambda node: True) 
 class _Rewriter(Builder):
     def __init__(self, rules: Sequence[Rule]) -> None:
         super().__init__()
-        self._rules = rules
+        self._rules_for = cache(lambda op: [rule for rule in rules if rule.is_for(op)])
         self._replacements: dict[Value, Value] = {}
 
     def add(
-        self, op: Contract, inputs: Sequence[Value], attributes: Mapping[str, Any]
+        self,
+        op: Contract,
+        inputs: Sequence[Value],
+        attributes: Mapping[str, Any],
+        result: TensorType | None = None,
     ) -> tuple[Value, ...]:
-        made = super().add(op, inputs, attributes)
+        made = super().add(op, inputs, attributes, result)
         if len(made) != 1 or made[0].node is None:
             return made
         if made[0] not in self._replacements:
@@ -90,7 +98,7 @@ class _Rewriter(Builder):
         return (self._replacements[made[0]],)
 
     def _apply(self, node: Node) -> Value:
-        for rule in self._rules:
+        for rule in self._rules_for(node.op):
             for captures in rule.attempts(node):
                 if (result := rule.result(node, **captures)) is not None:
                     assert result.type == node.output.type, f"{rule.result} changed a type"

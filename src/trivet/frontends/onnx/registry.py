@@ -38,6 +38,10 @@ class Operator:
         """A parameter called `outputs` takes the number of outputs that the node has."""
         return inspect.signature(self.function)
 
+    @cached_property
+    def takes_any_attribute(self) -> bool:
+        return any(p.kind is p.VAR_KEYWORD for p in self.signature.parameters.values())
+
 
 OPERATORS: dict[tuple[str, str], list[Operator]] = {}
 

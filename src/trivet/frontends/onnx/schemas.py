@@ -24,6 +24,7 @@ _REFUSALS = (
     InferenceError,
     ValidationError,
 )
+_OPTIONAL = defs.OpSchema.FormalParameterOption.Optional
 _ADOPTED = {"LayerNormalization", "MeanVarianceNormalization", "ThresholdedRelu"}
 """ONNX Runtime had these in the default domain before the standard did, and still writes them."""
 
@@ -55,11 +56,20 @@ def is_outdated(schema: Any) -> bool:
 
 def present(names: Sequence[str]) -> list[str]:
     """The names of inputs or outputs, without those left blank at the end."""
-    return list(names[: max((i + 1 for i, name in enumerate(names) if name), default=0)])
+    kept = list(names)
+    while kept and not kept[-1]:
+        kept.pop()
+    return kept
+
+
+@lru_cache(1024)
+def _parts(schema: Any) -> tuple[Sequence[Any], Mapping[str, Any]]:
+    """Its formal inputs and its attributes, which onnx would convert anew at each reading."""
+    return schema.inputs, schema.attributes
 
 
 def check(schema: Any, node: NodeProto, given: Mapping[str, AttributeProto], opset: int) -> None:
-    title = schema.name
+    title, (formals, rules) = schema.name, _parts(schema)
     counts = [("inputs", list(node.input), schema.min_input, schema.max_input)]
     counts.append(("outputs", list(node.output), schema.min_output, max(schema.max_output, 0)))
     for kind, names, least, most in counts:
@@ -67,10 +77,8 @@ def check(schema: Any, node: NodeProto, given: Mapping[str, AttributeProto], ops
             expected = least if least == most else f"{least} to {most}"
             raise ModelError(f"it has {len(names)} {kind}, but {title} has {expected}")
     for position, name in enumerate(node.input[: max(len(present(node.input)), schema.min_input)]):
-        formal = _formal(schema.inputs, position)
-        if not name and formal.option != defs.OpSchema.FormalParameterOption.Optional:
+        if not name and (formal := _formal(formals, position)).option != _OPTIONAL:
             raise ModelError(f"it leaves out {formal.name!r}, which {title} needs")
-    rules = schema.attributes
     for name, attribute in given.items():
         if name not in rules and not schema.domain and opset > defs.onnx_opset_version():
             raise UnsupportedError(f"attribute {name!r} of {title} in opset {opset}")

@@ -243,8 +243,7 @@ def _apply(
     outputs: int,
 ) -> list[Item | None]:
     parameters = operator.signature.parameters
-    open_ended = any(p.kind is p.VAR_KEYWORD for p in parameters.values())
-    if not open_ended and (unknown := attributes.keys() - parameters.keys()):
+    if not operator.takes_any_attribute and (unknown := attributes.keys() - parameters.keys()):
         raise UnsupportedError(f"attribute {min(unknown, key=str)!r} of {title}")
     if "outputs" in parameters:
         attributes["outputs"] = outputs
