@@ -19,7 +19,7 @@ def test_ops_follow_their_definitions_at_the_edges(dtype):
     with Sketch() as s:
         a, b = (s.given(np.resize(x, x.size + -x.size % 16)) for x in data.combinations(dtype, 2))
         taken = [op for op in ELEMENTWISE if dtype in op.accepts and op is not ops.flushed_exp]
-        results = [op(*(a, b)[: arity(op)]) for op in taken]
+        results = [op(*(a, b, a)[: arity(op)]) for op in taken]
         module = s.module(*results, *(ops.convert(a, other) for other in data.conversions(dtype)))
     call = s.call()
     expected = NodeByNode(module).run(call)

@@ -15,6 +15,7 @@ from trivet import ops
 from trivet.ir import dims, dtypes
 from trivet.ir.dtypes import bf16, f16, f32, f64
 from trivet.ops.contractions import integer_conv
+from trivet.ops.winograd import transformed
 from trivet.targets.cpu.tiers import TIERS
 
 MEDIUM = (*SMALL, *VECTOR_EDGES, *TILE_EDGES)
@@ -69,6 +70,33 @@ def conv(s):
     padded, taps, strides, dilations = sliding(s, x, range(1, x.rank - 1))
     w = operand(s, dtype, (*taps, inner, groups * outer), constant=0.8)
     return epilogue(s, ops.conv(padded, w, strides, dilations, groups))
+
+
+def staged_conv(s):
+    """Windows that span several boxes, through joins, prologues and taps that lie far apart."""
+    channels = s.pick((1, 2, 3, 4, 5, 24))
+    extents = s.pick([[(300, 700)], [(5, 23), (9, 70, 131)], [(3, 7), (2, 9), (4, 11)]])
+    shape = [s.size((1, 3)), *map(s.size, extents)]
+    if s.chance(0.4):
+        x = ops.move_axis(s.tensor(f32, (shape[0], channels, *shape[1:])), 1, -1)
+    else:
+        x = s.tensor(f32, (*shape, channels))
+    x = ops.maximum(x * 0.5, x) if s.chance(0.5) else x
+    x = ops.concat([x, s.tensor(f32, (*shape, s.pick((1, 19))))], -1) if s.chance(0.3) else x
+    taps, strides = ([s.pick(options) for _ in extents] for options in ((1, 2, 3), (1, 1, 2, 4)))
+    dilations = [s.pick((1, 1, 2, 40 if len(extents) < 3 else 1)) for _ in extents]
+    margins = [0, *((n - 1) * gap // 2 + 1 for n, gap in zip(taps, dilations, strict=True)), 0]
+    w = s.weights(f32, (*taps, x.shape[-1], s.pick((9, 16, 70))))
+    return epilogue(s, ops.conv(ops.pad(x, margins, margins, 0.5), w, strides, dilations))
+
+
+def winograd(s):
+    step, channels = s.pick((2, 4)), s.pick((3, 16, 17, 40, 257))
+    size = [s.size((1, 4, 7, 30) if channels < 257 else (1, 5), symbolic=0.3) for _ in range(2)]
+    x = s.tensor(f32, (s.size((1, 2, 3)), *size, channels))
+    x = ops.pad(x, [0, 1, 1, 0], [0, *(1 + -length % step for length in size), 0])
+    w = data.ordinary(s.rng, f32, (3, 3, channels, s.pick((5, 16, 33, 130))))
+    return epilogue(s, ops.winograd(x, ops.constant(transformed(w, step)), size))
 
 
 def image(s, dtype, channels, make=operand):
@@ -193,6 +221,8 @@ def update(s):
 
 FAMILIES = {  # how many cases to draw, and the provider that each tier must give them, if one
     dot: (16, "tiles"),
+    staged_conv: (8, "tiles"),
+    winograd: (5, "patches"),
     conv: (12, "tiles"),
     depthwise: (6, "stencils"),
     paired_channels: (2, "stencils"),

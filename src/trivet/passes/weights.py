@@ -29,10 +29,11 @@ def subnormal_weights(node: Node) -> Value | None:
     return None if operands == node.inputs else again(node, operands)
 
 
-@RULES.on(ops.add, Op(ops.add, Capture("sums"), Capture("bias", Op(ops.broadcast))))
+@RULES.on(ops.add, Op(ops.add, Capture("sums"), Capture("bias")))
 def subnormal_bias(node: Node, sums: Value, bias: Value) -> Value | None:
     """A channel that training has switched off would feed its bias to all that follows."""
-    if sums.node is None or sums.node.op.role is not Role.CONTRACTION:
+    maker = _beneath_views(sums, indices.coordinates(sums.shape))[0].node
+    if maker is None or maker.op.role is not Role.CONTRACTION:
         return None
     flushed = _without_subnormals(bias)
     return None if flushed is bias else sums + flushed

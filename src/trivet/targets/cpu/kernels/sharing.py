@@ -17,7 +17,7 @@ _LEAST_WORK = 1 << 17
 _LEAST_TILES = 4
 """A block of weights should serve this many tiles."""
 _FEWEST_ROWS = 56
-"""With fewer in a band, its weights would arrive too slowly, even from the shared cache."""
+"""With fewer in a band, weights that do not stay in cache would arrive too slowly."""
 _WANTED = dims.minimum(THREADS, 2) * THREADS
 """Enough workgroups for a thread that is done to help one that is late."""
 
@@ -49,8 +49,10 @@ def box(unit: VectorUnit, product: Product, tile: Tile, beside: int = 0) -> Dim:
     """
     batch, rows, depth = map(dims.product, (product.batch, product.rows, product.depth))
     each = staged_factors(product) * tile.form.left.size + beside
-    fits = dims.maximum(dims.floor_div(unit.cache * 3 // 4, each), _FEWEST_ROWS)
-    fits = dims.minimum(fits, MOST_ROWS)
+    weights = depth * dims.round_up(product.columns, tile.columns) * tile.form.right.size
+    stay = dims.at_most(weights, unit.cache * 5 // 8)
+    room, fewest = (unit.cache - weights, 2 * tile.rows) if stay else (unit.cache, _FEWEST_ROWS)
+    fits = dims.minimum(dims.maximum(dims.floor_div(room * 3 // 4, each), fewest), MOST_ROWS)
     bands = dims.ceil_div(_WANTED, batch * dims.ceil_div(product.columns, tile.columns))
     pays = dims.ceil_div(_LEAST_WORK * tile.form.pack, depth * tile.columns)
     least = dims.maximum(pays, _LEAST_TILES * tile.rows)
