@@ -206,3 +206,17 @@ def test_the_scratch_of_a_burst_of_callers_is_given_back():
         for _ in range(32):
             model.run(feeds)
         assert len(heap.blocks) == 1
+
+
+def test_scratch_that_is_kept_counts_against_the_limit():
+    graph = """(float[a, 1024] x, float[b] z) => (float[a, 1024] y, float[b] w) {
+        s = Softmax<axis = 0>(x) y = Softmax(s) w = Neg(z) }"""
+    tall = {"x": normal(200, 1024), "z": normal(1)}
+    short, long = ({"x": normal(9, 1024), "z": normal(n)} for n in (1, 300_000))
+    limit = trivet.load(parse(graph), threads=1).memory(tall).total
+    model = trivet.load(parse(graph), threads=1, memory_limit=limit)
+    with watched(model) as heap:
+        for feeds, allocations in [(tall, 1), (short, 1), (tall, 1), (long, 2), (tall, 3)]:
+            outputs = model.run(feeds)
+            assert heap.held + sum(y.nbytes for y in outputs.values()) <= limit
+            assert heap.allocations == allocations

@@ -99,3 +99,26 @@ def test_the_thread_count_follows_affinity_and_quota(tmp_path, monkeypatch, file
     monkeypatch.setattr(machine, "_CGROUPS", tmp_path)
     monkeypatch.setattr(machine.os, "sched_getaffinity", lambda process: range(8))
     assert machine.available_threads() == threads
+
+
+@pytest.mark.parametrize(
+    ("membership", "files"),
+    [
+        ("0::/a/b", {"a/cpu.max": "300000 100000", "a/b/cpu.max": "500000 100000"}),
+        ("0::/a/b", {"a/b/cpu.max": "300000 100000", "a/c/cpu.max": "100000 100000"}),
+        (
+            "2:cpuset:/b\n1:cpu,cpuacct:/a",
+            {"cpu/a/cpu.cfs_quota_us": "3000", "cpu/a/cpu.cfs_period_us": "1000"},
+        ),
+    ],
+)
+def test_the_least_quota_of_our_cgroup_and_those_above_it_holds(
+    tmp_path, monkeypatch, membership, files
+):
+    for name, text in (files | {"membership": membership}).items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text)
+    monkeypatch.setattr(machine, "_CGROUPS", tmp_path)
+    monkeypatch.setattr(machine, "_MEMBERSHIP", tmp_path / "membership")
+    monkeypatch.setattr(machine.os, "sched_getaffinity", lambda process: range(8))
+    assert machine.available_threads() == 3

@@ -21,6 +21,7 @@ _SLACK = 64 << 10
 
 class Frame:
     _segments: Sequence[int] = ()
+    """What `__del__` finds if there was no memory to finish `__init__`."""
 
     def __init__(
         self, first: NDArray[np.int64], segments: Sequence[Segment], pool: ThreadPool
@@ -32,6 +33,10 @@ class Frame:
         """The call whose sizes the registers hold, if any."""
         self._address, self._release = address_of(self.words), pool.release
         self._segments = [segment.address for segment in segments]
+
+    @property
+    def held(self) -> int:
+        return sum(self.registers[segment + SEGMENT_CAPACITY] for segment in self._segments)
 
     def trim(self) -> None:
         """Frees each segment of which no call since the last trim wanted as much as half."""

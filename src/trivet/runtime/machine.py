@@ -12,6 +12,7 @@ from pathlib import Path
 from trivet.runtime.table import MOST_THREADS
 
 _CGROUPS = Path("/sys/fs/cgroup")
+_MEMBERSHIP = Path("/proc/self/cgroup")
 
 
 def available_threads() -> int:
@@ -33,7 +34,7 @@ def _limits(controller: str, *versions: list[str]) -> Iterator[list[int]]:
     """The numbers in a controller's files, for our cgroup and each above it that sets a limit."""
     folders = [_CGROUPS, _CGROUPS / controller]
     with suppress(OSError):
-        for line in Path("/proc/self/cgroup").read_text().splitlines():
+        for line in _MEMBERSHIP.read_text().splitlines():
             _, controllers, name = line.split(":", 2)
             own = Path(name.lstrip("/"))
             if not controllers or controller in controllers.split(","):

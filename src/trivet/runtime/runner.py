@@ -189,10 +189,12 @@ class Runner:
         frame.sized_for = None
         registers = _filled(frame.registers, call.sizes)
         registers[_RESUME] = 0
-        if self._limit is not None:  # what earlier calls left behind must not count against it
-            frame.release()
+        if self._limit is not None:
             room = self._limit - self._weights - self._first.nbytes - call.memory.outputs
-            registers[Register.ROOM] = min(room, machine_memory())
+            # What earlier calls left in one segment must not keep another from growing.
+            if not call.memory.exact or frame.held > room:
+                frame.release()
+            registers[Register.ROOM] = min(room, machine_memory()) - frame.held
 
     def _trim(self) -> None:
         """Gives back the idle scratch that the last calls had no use for."""
