@@ -5,6 +5,7 @@ A sweep draws others. `TRIVET_TEST_CACHE` names a cache for all tests, which is 
 
 import os
 
+import pytest
 from hypothesis import settings
 from support import sweep
 
@@ -19,3 +20,11 @@ settings.register_profile(
     deadline=None,
 )
 settings.load_profile("trivet")
+
+
+@pytest.fixture
+def cache_folder(tmp_path, monkeypatch):
+    """Turns the cache on, in a folder of this test's own that does not exist yet."""
+    monkeypatch.setenv("TRIVET_CACHE", str(tmp_path / "cache"))
+    monkeypatch.delenv("TRIVET_ISA", raising=False)
+    return tmp_path / "cache"

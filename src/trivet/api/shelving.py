@@ -12,7 +12,7 @@ from trivet.api.variant import Compiled
 from trivet.errors import ResourceError
 from trivet.ir.dtypes import Array
 from trivet.plan.isa import Isa
-from trivet.plan.weights import Keeper, Piece
+from trivet.plan.weights import Keeper, Piece, in_memory
 from trivet.runtime.cache import edition, upkeep, vault, writing
 from trivet.runtime.cache.encoding import encode
 from trivet.runtime.cache.folder import Folder, key_of
@@ -23,18 +23,21 @@ def shelve_outline(source: Source, folder: Folder) -> Shelf:
     outline = source.outline()
     if folder.read(source.outline_name) is None:
         source.files.main.confirm()
-        try:
-            _check_edition()
-            writing.write(folder, source.outline_name, encode(outline))
-        except OSError as error:
-            _give_up(folder, error)
+        write(folder, source.outline_name, [outline])
+        upkeep.trim(folder)
     key = source.key()
     assert key is not None
     return Shelf(folder, key)
 
 
 def shelve(
-    shelf: Shelf, isa: Isa, compile: Callable[[Keeper], Compiled], spare: Keeper, *, usual: bool
+    source: Source,
+    shelf: Shelf,
+    isa: Isa,
+    compile: Callable[[Keeper], Compiled],
+    spare: Keeper = in_memory,
+    *,
+    usual: bool,
 ) -> Compiled:
     """Compiles, with the weights going straight to disk. If it refuses them, `spare` has them."""
     folder = shelf.folder
@@ -52,33 +55,39 @@ def shelve(
 
     try:
         compiled = compile(keeper)
+        source.files.confirm()
         if places is not None:
-            _write_entry(shelf, isa, compiled, places, usual)
+            kind = [USUAL] if usual else [_kind_of_call(compiled), SPECIAL]
+            write(folder, shelf.name(isa, *kind), _sections(compiled, places))
     finally:
         upkeep.trim(folder)
     return compiled
 
 
-def _write_entry(
-    shelf: Shelf, isa: Isa, compiled: Compiled, places: Sequence[vault.Place], usual: bool
-) -> None:
+def write(folder: Folder, name: str, sections: Sequence[object]) -> None:
+    if edition.edition() != edition.IMPORTED:
+        _give_up(folder, OSError("trivet's source has changed since this process imported it"))
+        return
+    try:
+        writing.write(folder, name, *map(encode, sections))
+    except (OSError, ValueError) as error:
+        _give_up(folder, error)
+
+
+def _kind_of_call(compiled: Compiled) -> str:
+    """The fingerprint has the graph and its guards."""
+    interface = compiled.interface
+    pinned = [(name, x.shape, x.tobytes()) for name, x in interface.pinned.items()]
+    return key_of(interface.fingerprint, ascii(interface.ranks), ascii(pinned))
+
+
+def _sections(compiled: Compiled, places: Sequence[vault.Place]) -> Sequence[object]:
     spans: dict[str, list[list[int]]] = {}
     if (executable := compiled.executable) is not None:
         for register, (block, *span) in zip(executable.constants, places, strict=True):
             spans.setdefault(block, []).append([register, *span])
         executable = executable._replace(constants={})
-    try:
-        _check_edition()
-        sections = [*map(encode, (compiled.interface, (executable, spans), compiled.plan))]
-        detail = [USUAL] if usual else [key_of(sections[0].hex()), SPECIAL]
-        writing.write(shelf.folder, shelf.name(isa, *detail), *sections)
-    except (OSError, ValueError) as error:
-        _give_up(shelf.folder, error)
-
-
-def _check_edition() -> None:
-    if edition.edition() != edition.IMPORTED:
-        raise OSError("trivet's source has changed since this process imported it")
+    return compiled.interface, (executable, spans), compiled.plan
 
 
 def _give_up(folder: Folder, error: Exception) -> None:
@@ -96,7 +105,7 @@ def _give_up(folder: Folder, error: Exception) -> None:
 def _warn_once(path: str, reason: str) -> None:
     logging.getLogger("trivet").warning(
         "trivet cannot keep compiled code in %r: %s. The next start will compile it again. "
-        "TRIVET_CACHE names another folder, or is off.",
+        "Set TRIVET_CACHE to another folder, or to off.",
         path,
         reason,
     )

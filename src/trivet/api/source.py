@@ -58,11 +58,11 @@ class Source:
     def description(self) -> Description:
         return self.outline()[1]
 
-    def release(self) -> None:
-        """Lets go of all that can be read again."""
+    def release(self, folder: Folder | None = None) -> None:
+        """Lets go of all that can be read again, or that the folder can hold instead."""
         self._parsed = None
-        if self.folder:
-            self.files.put_away(self.folder, self.first_key)
+        if folder is not None:
+            self.files.put_away(folder, self.first_key)
 
     def _parser(self) -> OnnxSource:
         from trivet.frontends.onnx import OnnxSource

@@ -12,7 +12,7 @@ import sys
 from collections.abc import Sequence
 
 import trivet
-from trivet.cli import bench, check, compare, exec, explain, kernels, run, terminal
+from trivet.cli import bench, cache, check, compare, compile, exec, explain, kernels, run, terminal
 
 _COMMANDS = {
     "run": run,
@@ -21,6 +21,8 @@ _COMMANDS = {
     "bench": bench,
     "compare": compare,
     "kernels": kernels,
+    "compile": compile,
+    "cache": cache,
     "exec": exec,
 }
 
@@ -32,6 +34,16 @@ def main(argv: Sequence[str] | None = None) -> int:
         return int(args.execute(args))
     except trivet.Error as error:
         terminal.note(f"{terminal.error_kind(error)}: {error}")
+        return 1
+    except ModuleNotFoundError as error:
+        from trivet.api.misses import lacking_package
+
+        if (package := lacking_package(error)) is None:
+            raise
+        terminal.note(
+            f"ResourceError: this command needs the compiler, and {package} is not installed.\n"
+            f"Fix: install trivet with its dependencies. `trivet run -i` needs only a cache."
+        )
         return 1
     except BrokenPipeError:
         # Python flushes stdout again as it exits, and would complain.

@@ -10,7 +10,11 @@ import numpy as np
 
 from trivet import Model
 from trivet.api.loading import frontend
+from trivet.api.settings import Settings
+from trivet.api.source import Source
+from trivet.api.supply import Supply
 from trivet.cli import arrays, feeds, options, terminal
+from trivet.runtime.executable import Signature
 
 
 def configure(parser: ArgumentParser) -> None:
@@ -23,9 +27,14 @@ def configure(parser: ArgumentParser) -> None:
 
 def execute(args: Namespace) -> int:
     settings, source = options.chosen_settings(args), frontend(args.model)
-    inputs = feeds.gather(args, source)
-    with terminal.progress("compiling"):
-        model = Model(source, settings)
+    model = _from_cache(source, settings) if args.input else None
+    if model is not None:
+        signature = Signature(tuple(model.inputs), tuple(model.outputs), tuple(model.defaults))
+        inputs = arrays.read(args.input, signature)
+    else:
+        inputs = feeds.gather(args, source)
+        with terminal.progress("compiling"):
+            model = Model(source, settings)
     with terminal.progress("running"):
         outputs = model.run(inputs, timeout=args.timeout)
     if args.output is not None:
@@ -44,6 +53,11 @@ def execute(args: Namespace) -> int:
         rows = [(y["name"], y["dtype"], str(y["shape"]), y["sha256"][:16]) for y in described]
         terminal.show(terminal.table([("output", "dtype", "shape", "sha256"), *rows]))
     return 0
+
+
+def _from_cache(source: Source, settings: Settings) -> Model | None:
+    """A model that is there needs no compiler, even to tell what its inputs are."""
+    return Model(source, settings) if Supply(source, settings).find(None) else None
 
 
 def _describe(name: str, item: Any) -> dict[str, Any]:

@@ -72,15 +72,26 @@ class ModelFiles:
                 found.append("missing")
         return found
 
+    @property
+    def size(self) -> int:
+        return sum(contents.size for contents in self._opened())
+
+    def check_beside(self) -> None:
+        """Raises the error of any file that was looked for and could not be had."""
+        for location in self._beside:
+            self.beside(location)
+
     def confirm(self) -> None:
         """Raises `ModelError` if a file no longer has the contents that it was opened with."""
-        for contents in self.main, *self._beside.values():
-            if not isinstance(contents, Error):
-                contents.confirm()
+        for contents in self._opened():
+            contents.confirm()
+
+    def _opened(self) -> list[Contents]:
+        return [self.main, *(x for x in self._beside.values() if not isinstance(x, Error))]
 
     def put_away(self, folder: Folder, key: str) -> None:
         """Trades a large model in memory for a copy in the cache, if there can be one."""
-        if not isinstance(held := self.main, Held) or held.size < LARGE or folder.shipping:
+        if not isinstance(held := self.main, Held) or held.size < LARGE:
             return
         name = f"{key}.source"
         with suppress(ModelError):

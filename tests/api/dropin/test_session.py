@@ -9,6 +9,7 @@ import pytest
 from onnx_models import parse
 
 import trivet
+from trivet.api.dropin import metadata
 from trivet.api.dropin.shim import onnxruntime as shim
 from trivet.frontends.onnx import wire
 
@@ -142,3 +143,10 @@ def test_the_model_is_parsed_once(monkeypatch):
     monkeypatch.setattr(wire, "without_weights", lambda data: reads.append(data) or read(data))
     opened(shim).get_modelmeta()
     assert len(reads) == 1
+
+
+def test_element_types_are_named_as_onnx_names_them():
+    for name, code in onnx.TensorProto.DataType.items()[1:]:
+        dtype = onnx.helper.tensor_dtype_to_np_dtype(code)
+        assert metadata.element_code(dtype) == code
+        assert metadata.type_name(dtype) == f"tensor({name.lower()})"

@@ -11,8 +11,8 @@ import numpy as np
 from onnx import ModelProto
 
 import trivet
-from trivet.api.loading import frontend
 from trivet.api.settings import Settings
+from trivet.api.source import Source
 from trivet.cli.arrays import is_narrow
 from trivet.cli.engines.process import Job, started
 from trivet.frontends.onnx import excerpts
@@ -54,7 +54,7 @@ class Pair:
             ) from None
 
     def _trivet(self, model: ModelProto, feeds: Mapping[str, Any], settings: Settings) -> Values:
-        loaded = trivet.Model(frontend(self._written(model)), settings)
+        loaded = trivet.Model(Source(self._written(model), folder=None), settings)
         return loaded.run(feeds, timeout=self.timeout)
 
     def _written(self, model: ModelProto) -> str:

@@ -45,28 +45,30 @@ def without_weights(content: memoryview) -> tuple[bytes | memoryview, list[Span 
     What is malformed is left as it is, for protobuf to judge.
     """
     spans: list[Span | None] = []
-
-    def message(start: int, end: int, depth: int) -> bytes:
-        parts: list[bytes | memoryview] = []
-        for number, first, (inner, last) in _delimited(content, start, end):
-            if number != _PATH[depth]:
-                continue
-            if depth == 1:
-                spans.append(None)
-                if last - inner < _LARGE:
-                    continue
-            parts.append(content[start:first])
-            start = last
-            if depth == 2:
-                spans[-1] = inner, last
-            else:
-                parts.append(_field(number, message(inner, last, depth + 1)))
-        return b"".join([*parts, content[start:end]])
-
     try:
-        return message(0, len(content), 0), spans
+        return _without(content, (0, len(content)), 0, spans), spans
     except LookupError:
         return content, []
+
+
+def _without(content: memoryview, message: Span, depth: int, spans: list[Span | None]) -> bytes:
+    """A model, a graph or a tensor, by its depth along `_PATH`."""
+    start, end = message
+    parts: list[bytes | memoryview] = []
+    for number, first, payload in _delimited(content, start, end):
+        if number != _PATH[depth]:
+            continue
+        if depth == 1:
+            spans.append(None)
+            if payload[1] - payload[0] < _LARGE:
+                continue
+        parts.append(content[start:first])
+        start = payload[1]
+        if depth == 2:
+            spans[-1] = payload
+        else:
+            parts.append(_field(number, _without(content, payload, depth + 1, spans)))
+    return b"".join([*parts, content[start:end]])
 
 
 def _delimited(content: memoryview, start: int, end: int) -> Iterator[tuple[int, int, Span]]:

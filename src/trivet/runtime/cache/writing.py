@@ -33,9 +33,6 @@ class Draft:
         self.descriptor = os.open(self._path, os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o644)
         with suppress(OSError):
             fcntl.flock(self.descriptor, fcntl.LOCK_EX)
-        if self._folder.shipping:
-            with suppress(OSError):
-                os.fchmod(self.descriptor, 0o644)
         return self
 
     def write(self, data: bytes | memoryview) -> None:
