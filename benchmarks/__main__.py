@@ -30,7 +30,7 @@ _BUILT = Path(__file__).parent / "built"
 
 def _script(module: str, setup: Setup) -> Iterator[str]:
     """A benchmark that needs a process to itself."""
-    command = [sys.executable, "-m", f"benchmarks.{module}", setup.zoo[0].folder.parent]
+    command = [sys.executable, "-m", f"benchmarks.{module}", str(setup.zoo[0].folder.parent)]
     done = subprocess.run(command, stdout=subprocess.PIPE, text=True, check=False)
     yield done.stdout.rstrip()
     done.check_returncode()

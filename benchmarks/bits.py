@@ -67,7 +67,8 @@ def _conditions(threads: int) -> dict[str, Condition]:
 
 
 def _hashes(setup: Setup, condition: Condition) -> list[str]:
-    command = [sys.executable, "-m", __name__, condition.how, *(case.folder for case in setup.zoo)]
+    folders = [str(case.folder) for case in setup.zoo]
+    command = [sys.executable, "-m", __name__, condition.how, *folders]
     variables = {**os.environ, "TRIVET_THREADS": str(setup.threads), **condition.environment}
     return subprocess.check_output(command, env=variables, text=True).split()
 

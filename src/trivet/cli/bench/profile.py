@@ -16,7 +16,7 @@ def describe(profile: Profile, top: int) -> str:
     """The slowest steps, and then the totals, so that those stay on the screen."""
     ran = [(number, timed) for number, timed in enumerate(profile.steps) if timed.cost.runs]
     ran.sort(key=lambda pair: -pair[1].cost.ms)
-    steps = [("step", *_FIGURES, "runs", "provider", "kind", "nodes")]
+    steps: list[tuple[str, ...]] = [("step", *_FIGURES, "runs", "provider", "kind", "nodes")]
     steps += [
         (str(number), *_figures(profile, x.cost), str(x.cost.runs), x.step.provider, *_names(x))
         for number, x in ran[:top]
@@ -25,7 +25,7 @@ def describe(profile: Profile, top: int) -> str:
     if rest := ran[top:]:
         ms = sum(timed.cost.ms for _, timed in rest)
         lines.append(f"and {len(rest)} more in {ms:.3f} ms, which --top {len(ran)} shows")
-    totals = [("steps", *_FIGURES, "provider", "kind")]
+    totals: list[tuple[str, ...]] = [("steps", *_FIGURES, "provider", "kind")]
     totals += [
         (str(total.steps), *_figures(profile, total.cost), total.provider, total.kind)
         for total in profile.summary()

@@ -54,7 +54,7 @@ class Engine:
 
     def turn(self, seconds: float = TURN) -> NDArray[np.float64]:
         """Runs the job for that long, and gives the seconds that each call took."""
-        return np.diff(self._ask(seconds))
+        return np.diff(np.asarray(self._ask(seconds), np.float64))
 
     def peak_mb(self) -> float | None:
         """The most memory that its process has held, in units of 2**20, if the system tells."""

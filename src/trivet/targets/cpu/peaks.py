@@ -30,7 +30,7 @@ _TURNS = 1 << 18
 """Of the arithmetic loop: about a millisecond."""
 _STREAMED = 1 << 29
 """Bytes, which are more than a last-level cache holds."""
-_STREAMS = 4
+_STREAMS = 8
 """That a thread reads side by side. One alone does not keep the memory busy."""
 
 _Entry = ctypes.CFUNCTYPE(ctypes.c_int64, *[ctypes.c_void_p] * 4)
