@@ -16,6 +16,7 @@ from trivet.cli.bench.profile import describe
 from trivet.cli.bench.race import Result, race
 from trivet.cli.engines.process import TURN, Job, require
 from trivet.cli.engines.worker import PEERS
+from trivet.frontends.files import HUB
 
 if TYPE_CHECKING:
     from trivet.api.compiler import Frontend
@@ -97,11 +98,9 @@ def _profile(model: Frontend, settings: Settings, job: Job, turns: int) -> Profi
 
 def _local(model: str) -> str:
     """A path that every engine can open. Reading the model has brought its external data."""
-    from trivet.frontends.hub import SCHEME, HubFile
+    from trivet.frontends.hub import HubFile
 
-    return str(
-        HubFile.parse(model).fetch() if model.startswith(SCHEME) else Path(model).expanduser()
-    )
+    return str(HubFile.parse(model).fetch() if model.startswith(HUB) else Path(model).expanduser())
 
 
 def _cells(result: Result) -> tuple[str, ...]:
