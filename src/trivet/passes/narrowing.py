@@ -16,7 +16,7 @@ from trivet.ops.contractions import SMALL_WEIGHT, Conv, integer_conv, integer_do
 from trivet.ops.quantized import fits_a_byte
 from trivet.ops.views import Reindex
 from trivet.passes.algebra import again
-from trivet.passes.patterns import uniform
+from trivet.passes.patterns import Capture, Number, Op, uniform
 from trivet.passes.rewriter import Rules, rewrite
 
 RULES = Rules()
@@ -45,11 +45,11 @@ def on_bytes(node: Node) -> Value | None:
         return None
     (x, zero), shape, convolves = found, node.output.shape, isinstance(node.op, Conv)
 
-    def per_column(numbers: Array) -> Value:
+    def per_column(numbers: Array, factor: Value | int = 1) -> Value:
         """`[batch, columns]` in the shape of the result."""
         axes = [*([] if convolves else range(right.rank - 2)), len(shape) - 1]
         listed = numbers.reshape([dims.evaluate(shape[axis], {}) for axis in axes])
-        return ops.broadcast(ops.constant(listed), shape, axes)
+        return ops.broadcast(ops.constant(listed) * factor, shape, axes)
 
     def times(weights: Array) -> Value:
         small = max(-int(weights.min()), int(weights.max())) <= SMALL_WEIGHT
@@ -65,7 +65,31 @@ def on_bytes(node: Node) -> Value | None:
     if zero.array is not None and not zero.array.any():
         return sums
     totals = matrices.sum(1, np.float64).astype(np.int64).astype(np.int32)
-    return sums - ops.convert(zero, dtypes.i32) * per_column(totals)
+    return sums - per_column(totals, ops.convert(zero, dtypes.i32))
+
+
+_CLAMPED = Op(ops.minimum, Op(ops.maximum, Capture("x"), Number("low")), Number("high"))
+
+
+@RULES.on(ops.convert, Op(ops.convert, _CLAMPED))
+def conversion_that_saturates(node: Node, x: Value, low: float, high: float) -> Value | None:
+    dtype = node.output.dtype
+    if not x.dtype.is_float or not dtype.is_integer or dtype.is_narrow:
+        return None
+    return ops.convert(x, dtype) if low <= dtype.lowest and dtype.highest <= high else None
+
+
+_OFFSET = Op(ops.subtract, Capture("x"), Capture("first", Op(ops.broadcast)))
+
+
+@RULES.on(ops.add, Op(ops.add, _OFFSET, Capture("second", Op(ops.broadcast))))
+def two_offsets(node: Node, x: Value, first: Value, second: Value) -> Value | None:
+    """A zero point's share joins the bias, where both are known for each column."""
+    assert first.node is not None and second.node is not None
+    (a,), (b,) = first.node.inputs, second.node.inputs
+    if not x.dtype.is_integer or first.node["axes"] != second.node["axes"]:
+        return None
+    return x + again(first.node, [b - a])
 
 
 def _bytes(steps: Value) -> tuple[Value, Value] | None:

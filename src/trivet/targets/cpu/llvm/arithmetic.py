@@ -112,6 +112,13 @@ def _cast(w: Writer, source: Type, target: Type, a: str) -> str:
 def _truncate(w: Writer, source: Type, target: Type, a: str) -> str:
     """Saturates by selects, since x86 would run `fptosi.sat` one lane at a time."""
     new, name = target.dtype, type_name(source)
+    if new.bits <= 16:  # its edges are floats, so clamping takes one instruction for each
+        for relation, edge in (("ord", 0), ("ogt", new.lowest), ("olt", new.highest)):
+            if relation != "ord" or new.is_signed:
+                bound = literal(source, float(edge))
+                a = _select(w, source, w.value(f"fcmp {relation} {name} {a}, {bound}"), a, bound)
+        wide = Type(dtypes.i32, source.width)
+        return _cast(w, wide, target, w.value(f"fptosi {name} {a} to {type_name(wide)}"))
     whole = w.value(f"fpto{'s' if new.is_signed else 'u'}i {name} {a} to {type_name(target)}")
     edges = ("ole", new.lowest, new.lowest), ("oge", new.highest + 1, new.highest), ("uno", 0, 0)
     for relation, edge, instead in edges:
