@@ -55,6 +55,11 @@ def attended(x, bias):
         (lambda x: ops.reduce(turned(x), ops.SUM, [2]), "reduce"),
         (lambda x: transpose(reshape(turned(x), (12, 2)), [1, 0]), "reshape"),
         (lambda x: transpose(reshape(turned(x), (8, 3)), [1, 0]), "transpose reshape transpose"),
+        (lambda x: exp(reshape(turned(x), (12, 2))), "exp reshape transpose"),
+        (lambda x: reshape(turned(x), (3, 1, 2, 2, 2, 1)), "reshape transpose"),
+        (lambda x: reshape(transpose(x, [2, 1, 0]), (4, 6)), "transpose reshape transpose"),
+        (lambda x: reshape(transpose(x, [1, 0, 2]), (3, 8)), "transpose reshape"),
+        (lambda x: ops.softmax(transpose(x, [1, 0, 2])), "softmax transpose"),
         (lambda x: turned(x) + reshape(x, (3, 4, 2)), "transpose reshape add"),
     ],
 )
@@ -76,6 +81,24 @@ def test_a_convolutional_network_stays_channels_last():
     left = rewritten("simplified", network, (None, 2, 5, 5)).split()
     assert left.count("conv") == 3
     assert "transpose" not in left[left.index("conv") :]
+
+
+@pytest.mark.parametrize("composite", [ops.softmax, lambda x: ops.normalize(x, epsilon=1e-5)])
+def test_a_composite_along_columns_moves_no_element(composite):
+    def along_axis_1(x):
+        return ops.move_axis(composite(ops.move_axis(x, 1, -1)), -1, 1)
+
+    assert "transpose" not in rewritten("simplified", along_axis_1, (None, 5, 3, 4))
+
+
+def test_a_channel_shuffle_keeps_the_channels_last():
+    def shuffled(x):
+        batch, height, width, _ = x.shape
+        halves = reshape(ops.move_axis(x, -1, 1), (batch, 2, 3, height, width))
+        mixed = reshape(ops.move_axis(halves, 1, 2), (batch, 6, height, width))
+        return ops.move_axis(mixed, 1, -1)
+
+    assert rewritten("simplified", shuffled, (None, 4, None, 6)) == "reshape transpose reshape"
 
 
 def layer_norm(x, axis=-1):

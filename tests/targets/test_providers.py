@@ -1,5 +1,7 @@
 """Each tuned provider gives the generic one's bits, at the edges of vectors, tiles and blocks."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 from support import data
@@ -185,11 +187,26 @@ def row_reduction(s):
     return epilogue(s, ops.reduce(x, s.pick((ops.SUM, ops.SUM, ops.MAX, ops.MIN)), [-1]))
 
 
+def short_rows(s):
+    """There are several batches of them, and a last one that is not full."""
+    x = s.tensor(some_float(s), (s.size((3, 7)), s.size((5, 37)), s.size((8, 16, 40, 200))))
+    most = partial(ops.reduce, by=ops.MAX, axes=[-1])
+    return epilogue(s, s.pick((ops.softmax, partial(ops.normalize, epsilon=1e-5), most))(x))
+
+
 def column_reduction(s):
     dtype = s.pick(data.DTYPES) if s.chance(0.5) else f32
     x = s.tensor(dtype, (s.size((*SMALL, *VECTOR_EDGES, *SUM_EDGES)), s.size(MEDIUM[1:])))
     by = s.pick([by for by in (ops.SUM, ops.MAX, ops.MIN) if dtype.computed in by.accepts()])
     return ops.reduce(x, by, [0])
+
+
+def long_columns(s):
+    dtype = s.pick(data.in_order(dtypes.NUMBER)) if s.chance(0.3) else f32
+    length, columns = s.pick([((17, 33, 65), (4, 17, 100, 300)), (SUM_EDGES, (5, 17, 33))])
+    shape = s.size((1, 3)), s.size(length), s.size((1, 2)), s.size(columns)
+    x = s.tensor(dtype, shape) + s.tensor(dtype, shape[s.pick((0, 3)) :])
+    return epilogue(s, ops.reduce(x, s.pick((ops.SUM, ops.SUM, ops.MAX, ops.MIN)), [1]))
 
 
 def pool(s):
@@ -233,9 +250,11 @@ FAMILIES = {  # how many cases to draw, and the provider that each tier must giv
     integer_dot: (4, "loops"),
     i32_dot: (4, "tiles"),
     attention: (8, "attention"),
-    row_composite: (10, "rows"),
+    row_composite: (10, None),
     row_reduction: (10, "rows"),
-    column_reduction: (8, "loops"),
+    short_rows: (3, "rows"),
+    column_reduction: (5, None),
+    long_columns: (5, "columns"),
     pool: (4, None),
     many_workgroups: (6, "loops"),
     update: (8, "update"),

@@ -20,6 +20,8 @@ from trivet.passes.rewriter import Rules
 
 RULES = Rules()
 _T = TypeVar("_T")
+_FEW_COLUMNS = 3
+"""Up to this many columns would leave vectors across them mostly empty."""
 
 
 @RULES.on(Contract)
@@ -90,18 +92,47 @@ def repeated_elements(node: Node, x: Value) -> Value | None:
     return ops.transpose(ops.reshape(repeated, _permuted(merged, back)), turned["order"])
 
 
-@RULES.on(ops.transpose, Op(ops.transpose, Op(ops.reshape, Capture("x"))))
-def transpose_of_merged_axes(node: Node, x: Value) -> Value | None:
-    """A reshape that only merges axes can come after the transpose as well as before."""
-    parts: dict[int, range] = {}
-    for old, new in indices.reshape_runs(x.shape, node.inputs[0].shape):
-        if len(new) != 1:
-            return None
-        parts[new[0]] = old
-    if not x.made_by(ops.transpose):
+@RULES.on(ops.reshape, Op(ops.reshape, Op(ops.transpose, Capture("x"))))
+def reshape(node: Node, x: Value) -> Value | None:
+    """Each run of axes that a reshape regroups moves as one, to where its innermost part lies.
+
+    What is left before the reshape is the order within the runs, as in a channel shuffle.
+    """
+    turned, shape = node.inputs[0].node, node.output.shape
+    assert turned is not None
+    old = [axis for axis in turned["order"] if x.shape[axis] != 1]
+    new = [axis for axis, size in enumerate(shape) if size != 1]
+    if not old or not new or 0 in shape:
         return None
-    order = [axis for merged in node["order"] for axis in parts[merged]]
-    return ops.reshape(ops.transpose(x, order), node.output.shape)
+    runs = indices.reshape_runs(_permuted(x.shape, old), _permuted(shape, new))
+    if not all(before and after for before, after in runs):
+        return None
+    runs.sort(key=lambda run: max(_permuted(old, run[0])))
+    # An axis of 1 stays at the front, or else with the next axis that is longer, or the last.
+    starts = [new[0], *(axis + 1 for axis in new[:-1]), len(shape)]
+    outer = list(range(new[0]))
+    outer += [axis for _, run in runs for axis in range(starts[run.start], starts[run.stop])]
+    inner = [old[n] for run, _ in runs for n in run]
+    if inner != sorted(inner):
+        if outer == sorted(outer):
+            return None
+        x = ops.transpose(x, [*(axis for axis in range(x.rank) if axis not in old), *inner])
+    return ops.transpose(ops.reshape(x, _permuted(shape, outer)), inverse(outer))
+
+
+@RULES.on(ops.softmax)
+@RULES.on(ops.normalize)
+def along_rows(node: Node) -> Value | None:
+    """Where the rows are columns in memory, the parts of the decomposition can follow them."""
+    assert isinstance(node.op, ops.Composite)
+    if (order := _shared_order(node.inputs)) is None:
+        return None
+    (x,) = _undone(node.inputs, order)
+    if order[-1] == x.rank - 1:
+        return ops.transpose(again(node, [x]), order)
+    if dims.at_most(dims.product(x.shape[order[-1] + 1 :]), _FEW_COLUMNS):
+        return None
+    return node.op.decompose(*node.inputs, **node.attributes)
 
 
 def _shared_order(operands: Sequence[Value]) -> tuple[int, ...] | None:

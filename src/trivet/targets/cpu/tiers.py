@@ -12,7 +12,7 @@ from trivet.ops.contractions import integer_conv, integer_dot
 from trivet.plan.providers import Isa, Provider, Tier
 from trivet.targets import generic
 from trivet.targets.cpu.isas import ISAS
-from trivet.targets.cpu.kernels import attention, contraction, patches, rows, stencils
+from trivet.targets.cpu.kernels import attention, columns, contraction, patches, rows, stencils
 from trivet.targets.cpu.kernels.unit import VectorUnit
 from trivet.targets.generic import indexing, nest, scans
 
@@ -59,7 +59,15 @@ def _tier(precedence: int, isa: Isa, unit: VectorUnit) -> Tier:
             partial(rows.build, unit),
             rows.objection,
             dtypes=semantics.NUMBER,
-            scratch="a row for each value that two passes read",
+            scratch="a batch of rows for each value that two passes read",
+        ),
+        provider(
+            f"{unit.name}.columns",
+            {ops.reduce: 1},
+            partial(columns.build, unit),
+            columns.objection,
+            dtypes=semantics.NUMBER,
+            scratch="the lanes of a sum, for a few vectors of columns",
         ),
         provider(f"{unit.name}.scatter", {ops.scatter: 1}, partial(indexing.scatter, width=width)),
         provider(f"{unit.name}.cumulate", {ops.cumulate: 1}, partial(scans.cumulate, width=width)),

@@ -31,7 +31,7 @@ def build(query: Query, width: int = 1) -> Lowering:
     def element(site: Site, index: Index) -> None:
         site.write(index, site.read(value, index), value.shape)
 
-    split = _contiguous_from(group, value)
+    split = contiguous_from(group, value)
     for_each(kernel, value.shape, split, width, _reads_per_element(group), element)
     return kernel.finish()
 
@@ -95,7 +95,7 @@ def _bounded(k: KernelBuilder, index: Index, shape: Shape) -> Index:
     return tuple(k.named(i, "at", below=size) for i, size in zip(index, shape, strict=False))
 
 
-def _contiguous_from(group: Group, value: Value) -> int:
+def contiguous_from(group: Group, value: Value) -> int:
     """The first of the trailing axes that every access walks as if they were one."""
     shape, probe = value.shape, GroupKernel(group)
     axes = indices.coordinates(shape)

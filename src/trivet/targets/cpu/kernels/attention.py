@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 
 from trivet.ir import dims, indices
 from trivet.ir.dims import Dim
@@ -17,7 +18,7 @@ from trivet.kir.summation import CONTRACTION_BLOCK, SUM_LANES, across
 from trivet.plan.providers import Lowering, Query
 from trivet.targets.cpu.kernels import panels
 from trivet.targets.cpu.kernels.rows import fold_lanes
-from trivet.targets.cpu.kernels.tiles import Tile, best_tile, each_block
+from trivet.targets.cpu.kernels.tiles import best_tile, each_block
 from trivet.targets.cpu.kernels.unit import CACHE_LINE, VectorUnit
 from trivet.targets.generic.site import GroupKernel, Site, destination
 
@@ -52,21 +53,22 @@ class _Attention:
         self.width = width = unit.width(dtype)
         self.wide = min((unit.registers - 1) // (_ROWS + 1), 4)
         """The most vectors in a tile."""
-        self.mixing = min(best_tile(unit, dtype, self.columns, _ROWS).vectors, self.wide)
+        tile = best_tile(unit, dtype, self.columns, _ROWS)
+        self.mixing = replace(tile, vectors=min(tile.vectors, self.wide))
         self.padded = dims.round_up(self.count, SUM_LANES)
         # An odd count of cache lines spreads the rows over the sets of the cache.
         self.stride = dims.round_up(self.count, 4 * SUM_LANES) + SUM_LANES
         self.steps = dims.round_up(self.depth, width)
-        self.panels = dims.ceil_div(self.columns, self.mixing * width)
+        self.panels = dims.ceil_div(self.columns, self.mixing.columns)
         self.spare = unit.cache // 4 - self.count * (self.depth + self.columns) * dtype.size
         """Not negative if the cache has room for another head."""
         self.strip = k.local("queries", dtype, _STRIP * self.steps)
         self.scores = k.local("scores", dtype, _STRIP * self.stride)
         self.per_row = k.local("per_row", dtype, _STRIP * width)
         """A vector for each row: the lanes of its maximum, then of its sum, then a reciprocal."""
-        self.totals = k.local("totals", dtype, _STRIP * self.mixing * width)
+        self.totals = k.local("totals", dtype, _STRIP * self.mixing.columns)
         self.packed_keys = k.local("keys", dtype, self.stride * self.steps)
-        size = self.padded * self.panels * self.mixing * width
+        size = self.padded * self.panels * self.mixing.columns
         self.packed_values = k.local("values", dtype, size)
 
     def build(self) -> Lowering:
@@ -157,7 +159,7 @@ class _Attention:
             with self.kernel.provided(-self.nth), k.loop(0, vectors, "vector") as vector:
                 panels.pack(
                     self.kernel,
-                    Tile(self.dtype, _ROWS, 1, width),
+                    replace(self.mixing, vectors=1),
                     self.keys,
                     lambda step, n: (*self.head, key + vector * width + n, step),
                     (
@@ -254,7 +256,7 @@ class _Attention:
                     self.k.prefetch(kernel.buffers[stored], offset, soon=False)
 
     def _mix(self) -> None:
-        k, width, shape = self.k, self.width, Tile(self.dtype, _ROWS, self.mixing, self.width)
+        k, width, shape = self.k, self.width, self.mixing
         with k.loop(0, self.panels, "panel") as panel:
             column = panel * shape.columns
             with each_block(k, self.count, CONTRACTION_BLOCK) as (block, length):
