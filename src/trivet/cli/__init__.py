@@ -12,7 +12,19 @@ import sys
 from collections.abc import Sequence
 
 import trivet
-from trivet.cli import bench, cache, check, compare, compile, exec, explain, kernels, run, terminal
+from trivet.cli import (
+    bench,
+    cache,
+    check,
+    compare,
+    compile,
+    exec,
+    explain,
+    export,
+    kernels,
+    run,
+    terminal,
+)
 
 _COMMANDS = {
     "run": run,
@@ -23,6 +35,7 @@ _COMMANDS = {
     "kernels": kernels,
     "compile": compile,
     "cache": cache,
+    "export": export,
     "exec": exec,
 }
 

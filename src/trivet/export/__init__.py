@@ -1,0 +1,1 @@
+"""Ahead-of-time output: a model as files that need no trivet to run."""
