@@ -1,8 +1,11 @@
 """Arithmetic on dims agrees with arithmetic on ints, and what it proves is true."""
 
+import gc
 import itertools
 import math
 import operator
+import pickle
+import weakref
 
 import numpy as np
 import pytest
@@ -71,6 +74,34 @@ def test_equal_polynomials_have_one_form(a, b, c):
     a, b, c = a[0], b[0], c[0]
     assert {a * (b + c), c * a + b * a} == {(c + b) * a}
     assert a + b - a == b
+
+
+@given(expressions)
+def test_a_pickled_dim_comes_back_as_the_same_one(expression):
+    assert pickle.loads(pickle.dumps(expression[0])) == expression[0]
+
+
+def test_symbols_are_one_only_if_their_names_and_bounds_are():
+    assert Symbol("b", high=5) is B
+    assert len({B, Symbol("b"), Symbol("b", 1, 5), Symbol("c", 0, 5)}) == 4
+
+
+def test_a_dim_that_nothing_uses_is_freed():
+    dropped = weakref.ref(Symbol("unused"))
+    gc.collect()
+    assert dropped() is None
+
+
+def test_a_shared_operand_is_visited_once():
+    dim, value = A, 1000
+    for _ in range(40):
+        dim, value = dims.maximum(dim // 3, dim % 777), max(value // 3, value % 777)
+    assert dims.evaluate(dim, {A: 1000}) == dims.substitute(dim, {A: 1000}) == value
+
+
+def test_a_range_that_may_be_empty_gives_no_counterexample():
+    size = Symbol("size")
+    assert dims.within(Symbol("place", 0, size - 1), size)
 
 
 def test_the_facts_that_kernels_need_are_proved():

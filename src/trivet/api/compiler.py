@@ -27,7 +27,7 @@ from trivet.runtime.native import default_float_mode
 from trivet.runtime.report import Batching, Memory, Plan
 from trivet.runtime.runner import check_memory
 from trivet.targets import reference
-from trivet.targets.cpu.compiler import build_executable
+from trivet.targets.cpu.compiler import build_executable, image_builder
 from trivet.targets.cpu.llvm import backend, emitter
 from trivet.targets.cpu.tiers import TIERS
 
@@ -118,12 +118,14 @@ def _compile(module: Module, isa: Isa | None, keeper: Keeper, settings: Settings
             verdict, packing = Batching("loop", "NumPy's rounding depends on the batch size"), None
     else:
         module = passes.run(module, "recovered")
-        layout = make_layout(passes.run(module, "simplified", "fused"), TIERS, isa)
-        check_memory(Memory(layout.weights, 0, 0, exact=False), settings.memory_limit)
-        built = settings.instrument(layout) if settings.instrument else layout
-        executable = build_executable(built, isa, keeper, threads=settings.threads)
-        plan = describe(layout, isa)
-        verdict, packing = batching.analyse(module)
+        fused = passes.run(module, "simplified", "fused")
+        with image_builder(isa, settings.threads) as image:
+            layout = make_layout(fused, TIERS, isa, launched=image.add)
+            check_memory(Memory(layout.weights, 0, 0, exact=False), settings.memory_limit)
+            plan = describe(layout, isa)
+            verdict, packing = batching.analyse(module)
+            built = settings.instrument(layout) if settings.instrument else layout
+            executable = build_executable(built, isa, keeper, image)
     signature = signature_of(module)
     plain = all(
         spec.is_numeric for spec in signature.inputs + signature.outputs + signature.defaults

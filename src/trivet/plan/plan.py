@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 from trivet.ir import dims
@@ -38,8 +38,15 @@ class Layout:
         return sum(dims.evaluate(s.size, {}) for s in used if s.home is steps.Home.CONSTANT)
 
 
-def make_layout(module: Module, tiers: Sequence[Tier], isa: Isa, *, share: bool = True) -> Layout:
-    scheduled = schedule(module, Selector(tiers, isa))
+def make_layout(
+    module: Module,
+    tiers: Sequence[Tier],
+    isa: Isa,
+    *,
+    share: bool = True,
+    launched: Callable[[Kernel], None] | None = None,
+) -> Layout:
+    scheduled = schedule(module, Selector(tiers, isa), launched)
     return Layout(module, scheduled, lay_out(scheduled, module.symbols, share=share))
 
 

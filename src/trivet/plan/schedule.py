@@ -12,7 +12,7 @@ from trivet.ir import dims
 from trivet.ir.builder import define, require
 from trivet.ir.dims import Dim
 from trivet.ir.graph import Graph, Guard, Module, Node, Value
-from trivet.kir.nodes import LOCAL_ALIGNMENT, THREADS
+from trivet.kir.nodes import LOCAL_ALIGNMENT, THREADS, Kernel
 from trivet.ops.control import bound_sizes
 from trivet.passes.groups import Group, make_fused
 from trivet.plan import steps
@@ -30,7 +30,10 @@ class Schedule:
     outputs: tuple[Storage, ...]
 
 
-def schedule(module: Module, selector: Selector) -> Schedule:
+def schedule(
+    module: Module, selector: Selector, launched: Callable[[Kernel], None] | None = None
+) -> Schedule:
+    """`launched` is told of each step's kernel at once, so that a target can start on it."""
     graph = _checks_first(module.graph) if module.states else module.graph
     known = module.symbols
     inputs = [
@@ -45,7 +48,7 @@ def schedule(module: Module, selector: Selector) -> Schedule:
         )
         for position, y in enumerate(graph.outputs)
     ]
-    shared = _Shared(selector, Sources(module), {})
+    shared = _Shared(selector, Sources(module), {}, launched)
     owned = [storage for storage in inputs if storage.home is Home.STATE]
     made = _Scheduler(shared, graph, inputs, outputs, owned).run()
     return Schedule(made, tuple(inputs), tuple(outputs))
@@ -67,6 +70,7 @@ class _Shared:
     selector: Selector
     sources: Sources
     constants: dict[Hashable, Storage]
+    launched: Callable[[Kernel], None] | None
     inherited: tuple[Rejection, ...] = ()
     """Why no provider took whole the composite that is being planned in parts."""
 
@@ -227,6 +231,8 @@ class _Scheduler:
     ) -> None:
         if group.output.type.count == 0:
             return
+        if self._shared.launched:
+            self._shared.launched(lowering.kernel)
         buffers = [self._storage(x, lowering.packings.get(i)) for i, x in enumerate(operands)]
         stride = lowering.size(lowering.kernel.local_layout()[1])
         if lowering.kernel.locals:

@@ -8,9 +8,12 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from trivet.runtime.native import trim_heap
+
 # A child that was forked during a compile would inherit LLVM's locks, held. This is the only lock
 # that a fork waits for: with two, it could take them in the opposite order to the compiler.
 _lock = threading.RLock()
+_open = False
 os.register_at_fork(
     before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
 )
@@ -23,12 +26,19 @@ def compiling() -> Iterator[None]:
     The collector would walk the growing graph again and again. As it is, all that the block made
     is still young at the end, so one quick collection frees what it dropped.
     """
+    global _open
     with _lock:
+        if _open:
+            yield
+            return
         collects = gc.isenabled()
         try:
+            _open = True
             gc.disable()
             yield
         finally:
+            _open = False
             if collects:
                 gc.enable()
-                gc.collect(0)
+            gc.collect(0)
+            trim_heap()

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
 from queue import SimpleQueue
@@ -18,50 +18,67 @@ from trivet.runtime.compiling import compiling
 
 _BASE = {"x86_64": ("x86-64", []), "aarch64": ("generic", ["+reserve-x18"])}
 _MOST_THREADS = 4
-"""Python writes modules about as fast as three other threads compile them."""
+"""Python writes modules more slowly than this many threads compile them."""
 
 _idle_machines: dict[Isa, list[Any]] = {}
 
 
+class Backend:
+    """Compiles modules in the background, while its caller writes more and holds `compiling`."""
+
+    def __init__(self, isa: Isa, threads: int) -> None:
+        self._isa = isa
+        # Each often waits for the caller to let go of the GIL, so the caller does not count as one.
+        self._wanted = min(threads, _MOST_THREADS) if threads > 1 else 0
+        self._workers: list[threading.Thread] = []
+        self._jobs: SimpleQueue[tuple[int, str] | None] = SimpleQueue()
+        self._objects: list[bytes] = []
+        self._errors: list[BaseException] = []
+        self._closed = False
+        _initialize()
+
+    def close(self) -> None:
+        """Drops what has not been started, and waits for the rest."""
+        self._closed = True
+        self._drain()
+
+    def submit(self, text: str, *, last: bool = False) -> None:
+        self._objects.append(b"")
+        self._jobs.put((len(self._objects) - 1, text))
+        if not last and len(self._workers) < self._wanted:
+            with suppress(RuntimeError):  # the system has no thread to spare
+                worker = threading.Thread(target=self._work, name="trivet compiler")
+                worker.start()
+                self._workers.append(worker)
+
+    def objects(self) -> list[bytes]:
+        """An ELF object for each text, in order."""
+        self._drain()
+        if self._errors:
+            raise self._errors[0]
+        return self._objects
+
+    def _drain(self) -> None:
+        self._jobs.put(None)
+        self._work()
+        for worker in self._workers:
+            worker.join()
+
+    def _work(self) -> None:
+        try:
+            while (job := self._jobs.get()) is not None and not self._closed:
+                self._objects[job[0]] = _compile(job[1], self._isa)
+        except BaseException as error:
+            self._errors.append(error)
+            self._closed = True
+        self._jobs.put(None)  # for the next thread
+
+
 def compile_object(text: str, isa: Isa) -> bytes:
     """An ELF object. No pass runs on the IR: kernels arrive scheduled, and passes gain nothing."""
-    return compile_objects([text], isa)[0]
-
-
-def compile_objects(texts: Iterable[str], isa: Isa, threads: int = 1) -> list[bytes]:
-    """An object for each text. Other threads start on them while this one draws the rest."""
-    jobs: SimpleQueue[tuple[int, str] | None] = SimpleQueue()
-    objects: dict[int, bytes] = {}
-    errors: list[BaseException] = []
-    helpers: list[threading.Thread] = []
-
-    def work() -> None:
-        try:
-            while (job := jobs.get()) is not None and not errors:
-                objects[job[0]] = _compile(job[1], isa)
-        except BaseException as error:
-            errors.append(error)
-
     with compiling():
         _initialize()
-        try:
-            for number, text in enumerate(texts):
-                jobs.put((number, text))
-                if 0 < number < min(threads, _MOST_THREADS):
-                    with suppress(RuntimeError):  # the system has no thread to spare
-                        helper = threading.Thread(target=work, name="trivet compiler")
-                        helper.start()
-                        helpers.append(helper)
-        except BaseException as error:
-            errors.append(error)
-        for _ in range(_MOST_THREADS):
-            jobs.put(None)
-        work()
-        for helper in helpers:
-            helper.join()
-    if errors:
-        raise errors[0]
-    return [objects[number] for number in sorted(objects)]
+        return _compile(text, isa)
 
 
 def assembly(text: str, isa: Isa) -> str:
