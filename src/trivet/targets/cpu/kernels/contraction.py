@@ -7,8 +7,6 @@ and meanwhile fetches the next block. A convolution differs only in where a row'
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 
@@ -19,7 +17,7 @@ from trivet.ir import dims, indices
 from trivet.ir.dims import Dim
 from trivet.ir.dtypes import Array, DType
 from trivet.ir.indices import Index
-from trivet.kir.nodes import Buffer, Expr
+from trivet.kir.nodes import Buffer
 from trivet.kir.summation import CONTRACTION_BLOCK
 from trivet.ops.contractions import Conv, Product
 from trivet.passes.groups import Group
@@ -29,17 +27,20 @@ from trivet.targets.cpu.kernels.bands import DirectBand, StagedBand, lies_ready
 from trivet.targets.cpu.kernels.factors import form_of
 from trivet.targets.cpu.kernels.tiles import (
     Accumulators,
+    Stream,
     Tile,
     best_tile,
     cover_rows,
     each_block,
-    fetches_ahead,
+    next_block,
 )
 from trivet.targets.cpu.kernels.unit import CACHE_LINE, VectorUnit
 from trivet.targets.generic.site import GroupKernel, Site, destination
 
 _SHALLOW = 2 * CONTRACTION_BLOCK
 """Up to this depth, a tile would wait noticeably for the memory of its epilogue."""
+_SHORT = 32
+"""Up to this depth, a block is over too soon to be cut into stretches."""
 _NARROW = 2
 """With up to this many panels, a tile would wait noticeably for its left operand."""
 _MOST_POINTERS = 8
@@ -97,10 +98,6 @@ class _Pass:
     @property
     def start(self) -> Dim:
         return self.block * CONTRACTION_BLOCK
-
-
-_Stream = tuple[Buffer, Dim, Dim]
-"""Memory to fetch while multiplying: where it is at step 0, and how far each step goes."""
 
 
 class _Contraction:
@@ -196,15 +193,12 @@ class _Contraction:
         with k.loop(0, tiles, "tile") as number:
             top = number * tile.rows
             place = at.totals + top * tile.columns if self.waits else 0
-            streams: list[_Stream] = []
+            streams = []
             if ahead is not None:
-                fetches = fetches_ahead(k, tile, ahead, at.length, number, tiles)
-                streams += [(self.weights, start, pace) for start, pace in fetches]
+                streams += [next_block(k, tile, self.weights, ahead, at.length, number, tiles)]
 
             def multiply(done: Dim, height: int) -> None:
-                sums = Accumulators(k, tile, height)
-                with self._steps(at, top + done, height, streams) as (step, left):
-                    sums.step(left, self.weights, base + step * tile.columns)
+                sums = self._sums(at, top + done, height, base, streams)
                 sums.add_to(self.totals, place + done * tile.columns, tile.columns, at.block)
 
             total = None if band.spare_rows else band.total
@@ -212,42 +206,42 @@ class _Contraction:
             with self.kernel.provided(at.start + at.length - self.depth):
                 self._epilogue(at, top, place)
 
-    @contextmanager
-    def _steps(
-        self, at: _Pass, row: Dim, height: int, streams: list[_Stream]
-    ) -> Iterator[tuple[Dim, Callable[[int], Expr]]]:
-        """Loops over a block, giving the step and each row's word of the left operand."""
-        k, size, stop = self.k, self.band.run, at.start + at.length
+    def _sums(
+        self, at: _Pass, row: Dim, height: int, base: Dim, streams: list[Stream]
+    ) -> Accumulators:
+        """Takes some rows through a block, run by run."""
+        k, tile, size, stop = self.k, self.tile, self.band.run, at.start + at.length
         readers = [self.band.reader(row + r) for r in range(height)]
-        several = self.band.runs != 1
+        several, grain = self.band.runs != 1, tile.grain(height, size)
         runs = (dims.floor_div(at.start, size), dims.ceil_div(stop, size)) if several else (0, 1)
         # Rows of a whole tile each fetch what they will need in a stretch of the block's own.
-        fetches = height == self.tile.rows and dims.at_most(self.depth, _SHALLOW)
-        stretched = fetches and not several
-        if fetches and several:
+        fetches = height == tile.rows and dims.at_most(self.depth, _SHALLOW)
+        stretched = fetches and not several and not dims.at_most(self.depth, _SHORT)
+        if fetches and not stretched:
             with k.loop(0, height, "row") as r:
                 self._fetch_for_row(at, row + r, 0)
+        sums = Accumulators(k, tile, height)
         with k.loop(*runs, "run") as run, k.loop(0, height if stretched else 1, "stretch") as part:
-            first, last = at.start - run * size, stop - run * size
-            if several:
-                first, last = (0, size) if not self.waits else self._within_run(first, last)
+            first, last, shift = at.start - run * size, stop - run * size, run * size - at.start
+            if several and self.waits:
+                first, last = dims.maximum(first, 0), dims.minimum(last, size)
+            elif several:
+                first, last = 0, size
             elif stretched:
-                stretch = dims.ceil_div(at.length, height)
-                first, last = (
-                    first + part * stretch,
-                    dims.minimum(first + (part + 1) * stretch, last),
-                )
+                stretch = dims.round_up(dims.ceil_div(at.length, height), grain)
+                first += part * stretch
+                last = dims.minimum(first + stretch, last)
                 streams = streams + self._fetch_for_row(at, row + part, part * stretch)
-            with k.loop(first, last, "step") as along:
-                step = run * size + along - at.start
-                yield step, lambda r: readers[r](run, along)
-                for buffer, start, pace in streams:
-                    k.prefetch(buffer, start + step * pace, soon=False)
+            sums.run(
+                (first, last),
+                grain,
+                [partial(reader, run) for reader in readers],
+                (self.weights, base + shift * tile.columns),
+                [stream.from_step(shift) for stream in streams],
+            )
+        return sums
 
-    def _within_run(self, first: Dim, last: Dim) -> tuple[Dim, Dim]:
-        return dims.maximum(first, 0), dims.minimum(last, self.band.run)
-
-    def _fetch_for_row(self, at: _Pass, row: Dim, first_step: Dim) -> list[_Stream]:
+    def _fetch_for_row(self, at: _Pass, row: Dim, first_step: Dim) -> list[Stream]:
         """Fetches a row's result and residuals, and gives the next tile's row as a stream."""
         kernel, tile, group = self.kernel, self.tile, self.kernel.group
         index = self.product.result(at.batch, self.band.row(row), at.panel * tile.columns)
@@ -261,7 +255,8 @@ class _Contraction:
         source, start = self.band.locate(row + tile.rows, at.start)
         if source not in kernel.buffers:
             return []
-        return [(kernel.buffers[source], start - first_step * tile.rows, tile.rows)]
+        lines = tile.rows * tile.dtype.size / CACHE_LINE
+        return [Stream(kernel.buffers[source], start - first_step * tile.rows, tile.rows, lines)]
 
     def _epilogue(self, at: _Pass, top: Dim, place: Dim) -> None:
         k, tile, batches = self.k, self.tile, self.product.batch

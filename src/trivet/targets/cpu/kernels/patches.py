@@ -12,6 +12,7 @@ from trivet import ops
 from trivet.ir import dims
 from trivet.ir.dims import Dim
 from trivet.ir.dtypes import Array, f32
+from trivet.kir.nodes import Expr
 from trivet.kir.summation import CONTRACTION_BLOCK
 from trivet.ops.winograd import evaluated, interpolated
 from trivet.plan.providers import Lowering, Packing, Query
@@ -22,7 +23,7 @@ from trivet.targets.cpu.kernels.tiles import (
     best_tile,
     cover_rows,
     each_block,
-    fetches_ahead,
+    next_block,
 )
 from trivet.targets.cpu.kernels.unit import CACHE_LINE, VectorUnit
 from trivet.targets.generic.site import GroupKernel, Site
@@ -112,23 +113,22 @@ class _Patches:
             start = block * CONTRACTION_BLOCK
             base = ((panel * self.points + point) * self.channels + start) * tile.columns
             with k.loop(0, tiles, "tile") as number:
-                ahead = fetches_ahead(k, tile, base + length * tile.columns, length, number, tiles)
+                following = base + length * tile.columns
+                ahead = next_block(k, tile, self.weights, following, length, number, tiles)
 
                 def multiply(done: Dim, rows: int) -> None:
                     top, sums = number * tile.rows + done, Accumulators(k, tile, rows)
                     first = top * self.pitch + point * self.depth + start
-                    with k.loop(0, length, "step") as step:
-                        sums.step(
-                            lambda r: k.load(self.values, first + r * self.pitch + step),
-                            self.weights,
-                            base + step * tile.columns,
-                        )
-                        for at, pace in ahead:
-                            k.prefetch(self.weights, at + step * pace, soon=False)
+                    left = [partial(self._value, first + r * self.pitch) for r in range(rows)]
+                    grain = tile.grain(rows, self.channels)
+                    sums.run((0, length), grain, left, (self.weights, base), [ahead])
                     sums.add_to(self.products, top * stride + point * tile.columns, stride, block)
 
                 total = None if self.band.spare_rows else self.band.total
                 cover_rows(self.kernel, tile, height - number * tile.rows, total, multiply)
+
+    def _value(self, row: Dim, step: Dim) -> Expr:
+        return self.k.load(self.values, row + step)
 
     def _interpolate(self, patch: Dim, panel: Dim) -> None:
         k, tile, side, step = self.k, self.tile, self.side, self.side - 2

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+import math
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from trivet.ir import dims
 from trivet.ir.dims import Dim
@@ -12,12 +14,14 @@ from trivet.ir.dtypes import DType
 from trivet.kir.builder import Cell, KernelBuilder
 from trivet.kir.nodes import Buffer, Expr
 from trivet.targets.cpu.kernels.factors import Form
-from trivet.targets.cpu.kernels.unit import VectorUnit
+from trivet.targets.cpu.kernels.unit import CACHE_LINE, VectorUnit
 from trivet.targets.generic.site import GroupKernel
 
 _PORTS = 2
 """Multiply-adds that start in one cycle, and loads."""
 _LATENCY = 4
+_PER_TURN = 48
+"""The most products that a loop is unrolled to."""
 _MANY_ROWS, _MANY_COLUMNS = 2520, 192
 """What a free axis is taken to be. Every tile divides these."""
 
@@ -51,6 +55,12 @@ class Tile:
         """For one step along the depth. Loads are not quite free even when they fit."""
         products, loads = rows * self.vectors * self.form.products, rows + self.vectors
         return max(products / _PORTS, loads / _PORTS, _LATENCY) + loads / 8
+
+    def grain(self, rows: int, run: Dim) -> int:
+        """The steps in one turn of the loop over a run: enough to hide the loop's own work."""
+        products = self.rows * self.vectors * self.form.products
+        wanted = (n for n in (4, 2) if rows == self.rows and n * products <= _PER_TURN)
+        return next((n for n in wanted if run % n == 0), 1)
 
     def cost(self, rows: int, columns: int) -> float:
         """The cycles that one step takes over a whole result."""
@@ -109,16 +119,27 @@ def cover_rows(
                 body(k.bind(remaining & -(2 << bit), "done"), 1 << bit)
 
 
-def fetches_ahead(
-    k: KernelBuilder, tile: Tile, block: Dim, length: Dim, number: Dim, tiles: Dim
-) -> list[tuple[Dim, Dim]]:
-    """What one of several tiles fetches of the next block of weights: starts, and their paces.
+class Stream(NamedTuple):
+    """Memory to fetch while multiplying: where it is at step 0, and how far each step goes."""
 
-    The tiles share the block out, so that it arrives evenly. Two fetches in each step let as few as
-    two tiles do that.
-    """
-    pace = k.named(dims.ceil_div(tile.columns // 2, tiles), "pace")
-    return [(block + (number * length * 2 + half) * pace, 2 * pace) for half in (0, 1)]
+    buffer: Buffer
+    start: Dim
+    pace: Dim
+    lines: float = 0
+    """The most cache lines that a step can pass, if that may be over one."""
+
+    def from_step(self, step: Dim) -> Stream:
+        """The same, with steps counted from this one."""
+        return self._replace(start=self.start + step * self.pace)
+
+
+def next_block(
+    k: KernelBuilder, tile: Tile, weights: Buffer, start: Dim, length: Dim, number: Dim, tiles: Dim
+) -> Stream:
+    """One tile's share of the next block of weights. Two tiles are enough to fetch all of it."""
+    half = dims.ceil_div(tile.columns // 2, tiles)
+    pace, most = k.named(half, "pace") * 2, tile.columns * tile.dtype.size / CACHE_LINE
+    return Stream(weights, start + number * length * pace, pace, most / 2)
 
 
 class Accumulators:
@@ -131,12 +152,32 @@ class Accumulators:
             [k.variable(zero) for _ in range(tile.vectors)] for _ in range(height)
         ]
 
-    def step(self, left: Callable[[int], Expr], panel: Buffer, offset: Dim) -> None:
-        """Multiplies each row's `left` element by the row of a panel that starts at `offset`."""
+    def run(
+        self,
+        steps: tuple[Dim, Dim],
+        grain: int,
+        left: Sequence[Callable[[Dim], Expr]],
+        panel: tuple[Buffer, Dim],
+        streams: Sequence[Stream],
+    ) -> None:
+        """Multiplies each row's `left` words by a panel, over a range of steps, `grain` at a time."""
+        k, (weights, offset), columns = self._k, panel, self._tile.columns
+        with k.loop(steps[0] // grain, steps[1] // grain, "turn") as turn:
+            for step in (turn * grain + n for n in range(grain)):
+                self._step(left, step, weights, offset + step * columns)
+            for buffer, start, pace, lines in streams:
+                count = max(math.ceil(lines * grain), 1)
+                for n in range(count):
+                    at = start + turn * grain * pace + n * (grain * pace // count)
+                    k.prefetch(buffer, at, soon=False)
+
+    def _step(
+        self, left: Sequence[Callable[[Dim], Expr]], step: Dim, panel: Buffer, offset: Dim
+    ) -> None:
         k, tile = self._k, self._tile
         right = [k.load(panel, offset + n * tile.width, tile.width) for n in range(tile.vectors)]
-        for row, sums in enumerate(self._sums):
-            element = k.broadcast(left(row), tile.width)
+        for word, sums in zip(left, self._sums, strict=True):
+            element = k.broadcast(word(step), tile.width)
             for cell, vector in zip(sums, right, strict=True):
                 cell.value = tile.form.multiply_add(element, vector, cell.value)
 
