@@ -2,9 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
-from trivet.runtime.table import ARITHMETIC, LARGEST_SIZE, Opcode, instructions
+from trivet.runtime.table import ARITHMETIC, LARGEST_SIZE, LAUNCH_HEADER, Opcode
+
+_WORDS: dict[int, int] = {
+    Opcode.RESERVE: 3,
+    Opcode.SWAP: 3,
+    Opcode.READ_SIZE: 3,
+    Opcode.JUMP_UNLESS: 3,
+    Opcode.JUMP: 2,
+    Opcode.HOST: 2,
+    Opcode.TALLY: 5,
+}
 
 Range = tuple[int, int]
 Ranges = dict[int, Range]
@@ -22,7 +32,7 @@ class Bounds:
         self.segments: dict[int, int] = {}
         """The most bytes that each segment is asked for."""
         self._ranges: Ranges = {}
-        self._walk(dict(instructions(table, start)), start)
+        self._walk(dict(_instructions(table, start)), start)
 
     def most(self, register: int) -> int:
         """What a register may hold at the end."""
@@ -70,6 +80,17 @@ class Bounds:
                 segments[segment] = max(segments.get(segment, 0), self.most(size))
             case [Opcode.SWAP, a, b]:
                 segments[a] = segments[b] = max(segments.get(a, 0), segments.get(b, 0))
+
+
+def _instructions(table: Sequence[int], position: int) -> Iterator[tuple[int, Sequence[int]]]:
+    """The position and the words of each instruction from `position` to the RETURN."""
+    while (opcode := table[position]) != Opcode.RETURN:
+        if opcode == Opcode.LAUNCH:
+            length = LAUNCH_HEADER + table[position + LAUNCH_HEADER - 1]
+        else:
+            length = _WORDS.get(opcode, 4)
+        yield position, table[position : position + length]
+        position += length
 
 
 def _joined(a: Ranges, b: Ranges) -> Ranges:

@@ -11,9 +11,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from trivet.errors import Error, ResourceError
-from trivet.runtime import arguments
 from trivet.runtime.arguments import Shapes
-from trivet.runtime.executable import Executable, GuardSite, HostSite, IndexSite, Port
+from trivet.runtime.executable import Executable, GuardSite, HostSite, Port
 from trivet.runtime.frames import Frame
 from trivet.runtime.machine import machine_memory
 from trivet.runtime.native import LoadedImage, address_of
@@ -258,14 +257,10 @@ class Runner:
             return over_limit(wanted, self._limit)
         return out_of_memory(LARGEST_SIZE if status is Status.OVERFLOW else wanted)
 
-    def _failure(self, number: int, registers: Any, shapes: Shapes) -> Error:
-        site = self.executable.sites[number]
-        if isinstance(site, GuardSite):
-            left, right = registers[site.left], registers[site.right]
-            return arguments.broken_condition(site.condition, left, right, shapes)
-        assert isinstance(site, IndexSite)
-        found, extent = registers[Register.FOUND], registers[site.extent]
-        return arguments.index_out_of_range(site.origin, site.source, found, extent)
+    def _failure(self, site: int, registers: Any, shapes: Shapes) -> Error:
+        from trivet.runtime.failures import failure
+
+        return failure(self.executable.sites[site], registers, shapes)
 
 
 def _filled(registers: Any, values: dict[int, int]) -> Any:

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import enum
 import operator
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 
 
 class Opcode(enum.IntEnum):
@@ -140,15 +140,6 @@ LIBRARY = (
 MOST_THREADS = 1024
 POOL_WORDS = Pool.SEATS + Seat.WORDS * MOST_THREADS
 
-_WORDS: dict[int, int] = {
-    Opcode.RESERVE: 3,
-    Opcode.SWAP: 3,
-    Opcode.READ_SIZE: 3,
-    Opcode.JUMP_UNLESS: 3,
-    Opcode.JUMP: 2,
-    Opcode.HOST: 2,
-    Opcode.TALLY: 5,
-}
 ARITHMETIC: dict[int, Callable[[int, int], int]] = {
     Opcode.ADD: operator.add,
     Opcode.MULTIPLY: operator.mul,
@@ -157,17 +148,6 @@ ARITHMETIC: dict[int, Callable[[int, int], int]] = {
     Opcode.MINIMUM: min,
     Opcode.MAXIMUM: max,
 }
-
-
-def instructions(table: Sequence[int], position: int = 0) -> Iterator[tuple[int, Sequence[int]]]:
-    """The position and the words of each instruction from `position` to the RETURN."""
-    while (opcode := table[position]) != Opcode.RETURN:
-        if opcode == Opcode.LAUNCH:
-            length = LAUNCH_HEADER + table[position + LAUNCH_HEADER - 1]
-        else:
-            length = _WORDS.get(opcode, 4)
-        yield position, table[position : position + length]
-        position += length
 
 
 def work_out_sizes(sizing: Sequence[int], registers: list[int]) -> int | None:

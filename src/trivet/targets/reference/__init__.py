@@ -19,7 +19,7 @@ from trivet.ops.indexing import IndexOutOfRange
 from trivet.passes.groups import fused
 from trivet.plan.assembler import condition
 from trivet.plan.sources import Sources
-from trivet.runtime import arguments
+from trivet.runtime import arguments, failures
 from trivet.runtime.host import steps
 from trivet.runtime.machine import machine_memory
 from trivet.runtime.native import default_float_mode
@@ -120,7 +120,7 @@ def _broken(
     module: Module, guard: Guard, sizes: Mapping[Symbol, int], shapes: arguments.Shapes
 ) -> InputError:
     left, right = dims.evaluate(guard.left, sizes), dims.evaluate(guard.right, sizes)
-    return arguments.broken_condition(condition(module, guard), left, right, shapes)
+    return failures.broken_condition(condition(module, guard), left, right, shapes)
 
 
 class _Evaluator:
@@ -197,7 +197,7 @@ class _Evaluator:
             return [np.asarray(node.op.evaluate(*operands, **attributes))]
         except IndexOutOfRange as error:
             source = Sources(self._module).of(node)
-            raise arguments.index_out_of_range(origin, source, error.found, error.extent) from None
+            raise failures.index_out_of_range(origin, source, error.found, error.extent) from None
         except MemoryError:
             raise out_of_memory(size) from None
 
