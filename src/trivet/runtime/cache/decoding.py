@@ -57,4 +57,5 @@ def _dtype(name: str) -> np.dtype[Any]:
         return np.dtype(name)
     import ml_dtypes
 
-    return np.dtype(getattr(ml_dtypes, name))
+    narrow: type[np.generic] = getattr(ml_dtypes, name)
+    return np.dtype(narrow)

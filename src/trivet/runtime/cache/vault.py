@@ -32,7 +32,8 @@ def keep(
     Gives where each now is, and its bytes there.
     """
     check_fits(folder, sum(room for room, _ in pieces))
-    opened, known = {}, {}
+    opened: dict[str, Bytes] = {}
+    known: dict[bytes, tuple[str, int]] = {}
     for name in folder.names(key):
         if name.endswith(blocks.WEIGHTS) and (block := blocks.open_block(folder, name)) is not None:
             opened[name] = block
