@@ -1,7 +1,4 @@
-"""Keeps tests from the user's cache, and makes Hypothesis draw the same examples in every run.
-
-A sweep draws others. `TRIVET_TEST_CACHE` names a cache for all tests, which is otherwise off.
-"""
+"""Keeps tests from the user's cache, and has Hypothesis draw the same examples but in a sweep."""
 
 import os
 
@@ -9,7 +6,7 @@ import pytest
 from hypothesis import settings
 from support import sweep
 
-os.environ["TRIVET_CACHE"] = os.environ.get("TRIVET_TEST_CACHE", "off")
+os.environ["TRIVET_CACHE"] = "off"
 os.environ.pop("TRIVET_CACHE_SIZE", None)
 
 settings.register_profile(

@@ -7,7 +7,7 @@ from trivet.api.loading import load
 from trivet.api.model import Model
 from trivet.errors import Error, InputError, ModelError, ResourceError, UnsupportedError
 from trivet.runtime.executable import TensorSpec
-from trivet.runtime.report import Memory
+from trivet.runtime.memory import Memory
 
 if TYPE_CHECKING:
     from trivet.api.dropin.replacement import replace_onnxruntime

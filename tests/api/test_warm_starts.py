@@ -77,12 +77,14 @@ def test_a_warm_start_imports_no_compiler(path):
     trivet.load(path)
     code = """
 model = trivet.load(sys.argv[1])
-print(model.run({"i": [5], "b": np.zeros((1, 64), "f")})["y"].sum(), len(model.explain().steps))
-session = trivet.InferenceSession(sys.argv[1])
+given = {"i": [5], "b": np.zeros((1, 64), "f")}
+print(model.run_batch([given, given])[1]["y"].sum(), model.explain(given).memory.weights)
+trivet.replace_onnxruntime()
+session = __import__("onnxruntime").InferenceSession(sys.argv[1])
 print(session.get_outputs(), session.get_modelmeta().graph_name, "trivet.ir" in sys.modules)
 """
     assert without_compiler(code, path).splitlines() == [
-        f"{table()[5].sum()} 1",
+        f"{table()[5].sum()} {table().nbytes}",
         "[NodeArg(name='y', type='tensor(float)', shape=['k', 64])] g False",
     ]
 
@@ -144,6 +146,10 @@ def test_a_large_file_is_hashed_again_only_when_it_may_have_changed(tmp_path, mo
     assert [hashed_by_a_load(0), hashed_by_a_load(0)] == [1, 0]
     overwrite(path, lookup(1, MANY).SerializeToString())
     assert hashed_by_a_load(1)
+    monkeypatch.setattr(digests, "stamp_of", lambda file: (os.fstat(file).st_size, 0, 0))
+    hashed_by_a_load(1)
+    overwrite(path, lookup(0, MANY).SerializeToString())
+    assert hashed_by_a_load(0)
 
 
 @pytest.mark.parametrize("cache", ["on", "off"])
@@ -189,7 +195,7 @@ except trivet.ResourceError as error: print(error)
     assert without_compiler(code, path, PYTHONPATH=copy.parent).startswith(f"0 {copy}")
     with (copy / "targets" / "cpu" / "tiers.py").open("a") as file:
         file.write("\n")
-    assert "is not installed.\nFix: " in without_compiler(code, path, PYTHONPATH=copy.parent)
+    assert "the compiler cannot be imported" in without_compiler(code, path, PYTHONPATH=copy.parent)
 
 
 def test_nothing_is_kept_once_trivet_has_been_upgraded_under_the_process(path, monkeypatch):

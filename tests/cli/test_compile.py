@@ -51,7 +51,7 @@ model = trivet.load(sys.argv[1])
 print(model.explain().isa, model.fingerprint, main(["check", sys.argv[1]]))
 """
     printed = without_compiler(code, shutil.copy(model, "renamed.onnx"), TRIVET_CACHE=moved)
-    assert f"{LEAST} {done.json['fingerprint']} 1" in printed and "not installed.\nFix" in printed
+    assert f"{LEAST} {done.json['fingerprint']} 1" in printed and "cannot be imported" in printed
     np.testing.assert_array_equal(np.load("y.npz")["y"], table() + 1)
     assert listing(moved) == before
 

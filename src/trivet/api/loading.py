@@ -27,7 +27,7 @@ def load(
         threads: How many threads a call may use. By default `TRIVET_THREADS`, or else as many as
             the process's affinity and cgroup quota allow. It changes no output bit.
         target: `"cpu"` for machine code, or `"reference"` for the ops' NumPy definitions.
-        isa: The most that code may use: `"sse2"`, `"avx2"`, `"avx512"`, `"avx512vnni"` or `"neon"`.
+        isa: The most that code may use: `"sse2"`, `"avx2"`, `"avx512"`, `"neon"` and so on.
             By default `TRIVET_ISA`, or else all that the machine has. It changes no output bit.
         memory_limit: The most bytes that a call may need, weights included.
         compile: If false, code that the cache lacks is an error, here and in later calls.

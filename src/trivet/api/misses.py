@@ -18,7 +18,6 @@ if TYPE_CHECKING:
     from trivet.ir.dtypes import Array
     from trivet.plan.weights import Keeper
 
-_COMPILER = ("llvmlite", "onnx", "google", "elftools", "ml_dtypes")
 _MUCH = 1 << 20
 
 
@@ -33,20 +32,12 @@ def make(supply: Supply, request: Request | None, shared: Sequence[Array]) -> Co
             finally:
                 if source is not None:
                     source.release()
-    except ModuleNotFoundError as error:
-        if (package := lacking_package(error)) is None:
-            raise
-        raise _refusal(supply, request, f"{package} is not installed") from None
+    except ImportError as error:
+        raise _refusal(supply, request, f"the compiler cannot be imported ({error})") from error
     if source is not None and source.files.size >= _MUCH:
         with suppress(AttributeError):  # glibc would keep the memory of the unpacked weights
             libc.malloc_trim(0)
     return compiled
-
-
-def lacking_package(error: ModuleNotFoundError) -> str | None:
-    """Its name, if it is one that a deployment with a shipped cache may leave out."""
-    package = str(error.name).partition(".")[0]
-    return package if package in _COMPILER else None
 
 
 def _compile(supply: Supply, request: Request | None, shared: Sequence[Array]) -> Compiled:

@@ -18,11 +18,12 @@ from trivet.errors import Error, InputError
 from trivet.runtime import arguments, boundary
 from trivet.runtime.executable import TensorSpec
 from trivet.runtime.machine import machine_memory
-from trivet.runtime.report import Memory, Plan
+from trivet.runtime.memory import Memory
 from trivet.runtime.runner import NO_CONTEXT, Call, Context, now
 
 if TYPE_CHECKING:
     from trivet.api.compiler import Frontend
+    from trivet.runtime.report import Plan
 
 _FOREVER = 1e9
 

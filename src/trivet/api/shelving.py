@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import cache
 
 from trivet.api.shelf import SPECIAL, USUAL, Shelf
@@ -23,7 +23,7 @@ def shelve_outline(source: Source, folder: Folder) -> Shelf:
     outline = source.outline()
     if folder.read(source.outline_name) is None:
         source.files.main.confirm()
-        write(folder, source.outline_name, [outline])
+        write(folder, source.outline_name, outline)
         upkeep.trim(folder)
     key = source.key()
     assert key is not None
@@ -58,19 +58,19 @@ def shelve(
         source.files.confirm()
         if places is not None:
             kind = [USUAL] if usual else [_kind_of_call(compiled), SPECIAL]
-            write(folder, shelf.name(isa, *kind), _sections(compiled, places))
+            write(folder, shelf.name(isa, *kind), map(encode, _sections(compiled, places)))
     finally:
         upkeep.trim(folder)
     return compiled
 
 
-def write(folder: Folder, name: str, sections: Sequence[object]) -> None:
+def write(folder: Folder, name: str, sections: Iterable[bytes]) -> None:
     if edition.edition() != edition.IMPORTED:
         _give_up(folder, OSError("trivet's source has changed since this process imported it"))
         return
     try:
-        writing.write(folder, name, *map(encode, sections))
-    except (OSError, ValueError) as error:
+        writing.write(folder, name, *sections)
+    except (OSError, ValueError) as error:  # the latter is from encoding
         _give_up(folder, error)
 
 

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
+from trivet.frontends.contents import Held
 from trivet.frontends.files import Given, ModelFiles
 from trivet.runtime.cache import edition
 from trivet.runtime.cache.decoding import decode
+from trivet.runtime.cache.digests import LARGE
 from trivet.runtime.cache.folder import Folder, chosen_folder, key_of
 
 if TYPE_CHECKING:
@@ -15,14 +18,12 @@ if TYPE_CHECKING:
     from trivet.ir.sizes import Sizes
     from trivet.runtime.description import Description
 
-Outline = tuple[list[str], "Description"]
-"""The files beside a model that it names, and what it says of itself."""
-
 
 class Source:
     def __init__(self, given: Given, folder: Folder | None) -> None:
         self.files = ModelFiles(given, folder)
-        self._outline: Outline | None = None
+        self._outline: Sequence[bytes] | None = None
+        """Encoded: the files beside the model that it names, and its description."""
         self._use(folder)
 
     def _use(self, folder: Folder | None) -> None:
@@ -39,30 +40,34 @@ class Source:
 
     def key(self) -> str | None:
         """It stands for the model, its data and our source. None until the outline is known."""
-        if self._outline is None and self.folder and (kept := self.folder.read(self.outline_name)):
-            self._outline = decode(kept[0])
+        if self._outline is None and self.folder:
+            self._outline = self.folder.read(self.outline_name)
         if self._outline is None:
             return None
-        beside = self.files.digests(self._outline[0])
+        beside = self.files.digests(decode(self._outline[0]))
         return key_of(self.first_key, *beside) if beside else self.first_key
 
-    def outline(self) -> Outline:
+    def outline(self) -> Sequence[bytes]:
         if self._outline is None:
             from trivet.frontends.onnx.description import describe
+            from trivet.runtime.cache.encoding import encode
 
             model = self._parser().read()
-            self._outline = self._parser().locations(model), describe(model)
+            self._outline = encode(self._parser().locations(model)), encode(describe(model))
         return self._outline
 
     @property
     def description(self) -> Description:
-        return self.outline()[1]
+        description: Description = decode(self.outline()[1])
+        return description
 
     def release(self, folder: Folder | None = None) -> None:
         """Lets go of all that can be read again, or that the folder can hold instead."""
         self._parsed = None
-        if folder is not None:
-            self.files.put_away(folder, self.first_key)
+        if folder is not None and isinstance(main := self.files.main, Held) and main.size >= LARGE:
+            from trivet.api.stowing import stowed
+
+            self.files.main = stowed(main, folder, self.first_key)
 
     def _parser(self) -> OnnxSource:
         from trivet.frontends.onnx import OnnxSource

@@ -14,7 +14,8 @@ if TYPE_CHECKING:
     from trivet.api.settings import Settings
     from trivet.runtime.arguments import Shapes
     from trivet.runtime.executable import Executable, Interface
-    from trivet.runtime.report import Memory, Plan
+    from trivet.runtime.memory import Memory
+    from trivet.runtime.report import Plan
 
 Arrays: TypeAlias = "Mapping[str, NDArray[Any]]"
 

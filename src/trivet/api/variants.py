@@ -10,7 +10,7 @@ from trivet.api.variant import Arrays, Variant
 from trivet.runtime import arguments
 from trivet.runtime.arguments import Shapes
 from trivet.runtime.compiling import compiling
-from trivet.runtime.report import Memory
+from trivet.runtime.memory import Memory
 from trivet.runtime.runner import Call, check_memory
 
 if TYPE_CHECKING:

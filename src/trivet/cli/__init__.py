@@ -48,13 +48,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     except trivet.Error as error:
         terminal.note(f"{terminal.error_kind(error)}: {error}")
         return 1
-    except ModuleNotFoundError as error:
-        from trivet.api.misses import lacking_package
-
-        if (package := lacking_package(error)) is None:
-            raise
+    except ImportError as error:  # a deployment with a shipped cache may leave the compiler out
         terminal.note(
-            f"ResourceError: this command needs the compiler, and {package} is not installed.\n"
+            f"ResourceError: this command needs a package that cannot be imported ({error}).\n"
             f"Fix: install trivet with its dependencies. `trivet run -i` needs only a cache."
         )
         return 1

@@ -112,11 +112,11 @@ class File:
 
     def _hash(self, afresh: bool) -> tuple[str, int]:
         descriptor = self._opened()
-        work_out = partial(digests.hashed, descriptor)
+        ways = partial(digests.hashed, descriptor), partial(digests.sampled, descriptor)
         for _ in range(_TRIES):
             stamp = digests.stamp_of(descriptor)
             with _reading(self._name):
-                digest = digests.remembered(self._folder, descriptor, work_out, afresh=afresh)
+                digest = digests.remembered(self._folder, descriptor, *ways, afresh=afresh)
             if digests.stamp_of(descriptor) == stamp:
                 self._stamp = stamp
                 return digest, stamp[0]

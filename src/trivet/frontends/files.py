@@ -5,14 +5,12 @@ from __future__ import annotations
 import os
 import sys
 from collections.abc import Callable, Iterable
-from contextlib import suppress
 from functools import partial
 from pathlib import Path, PurePosixPath
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from trivet.errors import Error, ModelError
 from trivet.frontends.contents import Contents, File, Held
-from trivet.runtime.cache.digests import LARGE
 from trivet.runtime.cache.folder import Folder
 
 if TYPE_CHECKING:
@@ -88,26 +86,6 @@ class ModelFiles:
 
     def _opened(self) -> list[Contents]:
         return [self.main, *(x for x in self._beside.values() if not isinstance(x, Error))]
-
-    def put_away(self, folder: Folder, key: str) -> None:
-        """Trades a large model in memory for a copy in the cache, if there can be one."""
-        if not isinstance(held := self.main, Held) or held.size < LARGE:
-            return
-        name = f"{key}.source"
-        with suppress(ModelError):
-            if (copy := File(Path(folder.file(name)), folder)).digest == held.digest:
-                self.main = copy
-                return
-        from trivet.runtime.cache import upkeep, writing
-
-        with suppress(OSError, ModelError):
-            writing.check_fits(folder, 3 * held.size)  # with room to spare for its weights
-            with writing.Draft(folder) as draft:
-                draft.write(held.data)
-                draft.name(name)
-            if (copy := File(Path(folder.file(name)), folder)).digest == held.digest:
-                self.main = copy
-            upkeep.trim(folder)
 
     def __getstate__(self) -> dict[str, Any]:
         return self.__dict__ | {"_folder": None}

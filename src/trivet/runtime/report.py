@@ -1,25 +1,11 @@
-"""What a model tells of itself before it runs: its plan, and the memory that a call needs."""
+"""A model's plan, as it is told to people and programs."""
 
 from __future__ import annotations
 
 from dataclasses import asdict, dataclass
 from typing import Any, Literal
 
-
-@dataclass(frozen=True)
-class Memory:
-    """The bytes that a call needs."""
-
-    weights: int
-    scratch: int
-    outputs: int
-    exact: bool
-    at_most: bool = False
-    """Whether figures that are not exact are an upper bound. Otherwise they are a lower one."""
-
-    @property
-    def total(self) -> int:
-        return self.weights + self.scratch + self.outputs
+from trivet.runtime.memory import Memory
 
 
 @dataclass(frozen=True)

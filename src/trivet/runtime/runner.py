@@ -15,9 +15,9 @@ from trivet.runtime.arguments import Shapes
 from trivet.runtime.executable import Executable, GuardSite, HostSite, Port
 from trivet.runtime.frames import Frame
 from trivet.runtime.machine import machine_memory
+from trivet.runtime.memory import Memory
 from trivet.runtime.native import LoadedImage, address_of
 from trivet.runtime.pool import shared_pool
-from trivet.runtime.report import Memory
 from trivet.runtime.table import LARGEST_SIZE, Opcode, Register, Status, work_out_sizes
 
 if TYPE_CHECKING:

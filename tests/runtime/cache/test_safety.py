@@ -71,7 +71,7 @@ def test_large_weights_are_checked_once_for_each_change_and_boot(cache_folder, m
     monkeypatch.setattr(digests, "SETTLED", 0)
     monkeypatch.setattr(blocks, "_hashed", lambda block: checks.append(1) or hashed(block))
     assert [compilations(model, rows=20_000) for _ in range(3)] == [1, 0, 0] and len(checks) == 1
-    monkeypatch.setattr(blocks, "_boot", lambda: "another")
+    monkeypatch.setattr(blocks, "_boot", lambda: b"another")
     assert [compilations(model, rows=20_000) for _ in range(2)] == [0, 0] and len(checks) == 2
     (file,) = cache_folder.glob("*.weights.trivet")
     before = file.stat()

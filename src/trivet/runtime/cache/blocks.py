@@ -66,14 +66,8 @@ def open_block(folder: Folder, name: str) -> NDArray[np.uint8] | None:
     if (descriptor := folder.open(name)) is None:
         return None
     try:
-        block, boot = mapped(descriptor), _boot()
-
-        def work_out() -> str:
-            return f"{_hashed(block)} {boot}"
-
-        found = remembered(folder, descriptor, work_out)
-        if found.partition(" ")[2] != boot:
-            found = remembered(folder, descriptor, work_out, afresh=True)
+        block = mapped(descriptor)
+        found = remembered(folder, descriptor, lambda: _hashed(block), _boot)
     except OSError:
         return None
     finally:
@@ -91,7 +85,7 @@ def _hashed(block: NDArray[np.uint8]) -> str:
     return hasher.hexdigest()
 
 
-def _boot() -> str:
+def _boot() -> bytes:
     with suppress(OSError), open("/proc/sys/kernel/random/boot_id", "rb") as file:  # noqa: PTH123
-        return file.read().hex()
-    return ""
+        return file.read()
+    return b""

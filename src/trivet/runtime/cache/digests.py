@@ -16,6 +16,7 @@ LARGE = 4 << 20
 SETTLED = 2_100_000_000
 """The nanoseconds after a change within which another may leave a file's times as they are."""
 _PIECE = 1 << 18
+_SAMPLES = 16
 
 Stamp = tuple[int, int, int]
 
@@ -33,14 +34,26 @@ def hashed(descriptor: int) -> str:
     return hasher.hexdigest()
 
 
+def sampled(descriptor: int) -> bytes:
+    """Tells files apart on a system, such as an image, that gives all the same inodes and times."""
+    size = os.fstat(descriptor).st_size
+    samples = (os.pread(descriptor, 1024, size * part // _SAMPLES) for part in range(_SAMPLES))
+    return blake3(b"".join(samples)).digest()
+
+
 def remembered(
-    folder: Folder | None, descriptor: int, work_out: Callable[[], str], *, afresh: bool = False
+    folder: Folder | None,
+    descriptor: int,
+    work_out: Callable[[], str],
+    witness: Callable[[], bytes],
+    *,
+    afresh: bool = False,
 ) -> str:
-    """What `work_out` gives for this file, or gave when the file was as it is now."""
+    """What `work_out` gives for this file, or gave when it and the `witness` were as they are."""
     began, stamp = time.time_ns(), stamp_of(descriptor)
     if folder is None or folder.shipping or stamp[0] < LARGE:
         return work_out()
-    status, state = os.fstat(descriptor), repr(stamp).encode()
+    status, state = os.fstat(descriptor), repr(stamp).encode() + witness()
     name = f"{key_of(str(status.st_dev), str(status.st_ino))}.digest"
     known = folder.read(name)
     if known and known[0] == state and not afresh:

@@ -22,8 +22,8 @@ from trivet.plan.sources import Sources
 from trivet.runtime import arguments, failures
 from trivet.runtime.host import steps
 from trivet.runtime.machine import machine_memory
+from trivet.runtime.memory import Memory
 from trivet.runtime.native import default_float_mode
-from trivet.runtime.report import Memory
 from trivet.runtime.runner import (
     NO_CONTEXT,
     Call,
