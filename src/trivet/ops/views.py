@@ -272,9 +272,22 @@ concat = Concat("concat")
 iota = Iota("iota")
 
 
+def locate(value: Value, index: Index) -> tuple[Value, Dim]:
+    """The same as `beneath`, with the element's position in row-major order."""
+    source, index = beneath(value, index)
+    return source, indices.flatten(index, source.shape)
+
+
 def inverse(order: Sequence[int]) -> tuple[int, ...]:
     """The order that undoes a transpose."""
     return tuple(order.index(axis) for axis in range(len(order)))
+
+
+def beneath(value: Value, index: Index) -> tuple[Value, Index]:
+    """The value that a chain of views is of, and the element of it that they show at `index`."""
+    while (node := value.node) is not None and isinstance(node.op, Reindex):
+        value, index = node.inputs[0], node.op.source(node, index)
+    return value, index
 
 
 def move_axis(x: Value, source: int, destination: int) -> Value:

@@ -8,7 +8,7 @@ from trivet import ops
 from trivet.ir import dims, dtypes, indices
 from trivet.ir.dtypes import Array
 from trivet.ir.graph import Node, Role, Value
-from trivet.ops.views import Reindex
+from trivet.ops.views import Reindex, locate
 from trivet.ops.winograd import TAPS, transformed
 from trivet.passes.algebra import again
 from trivet.passes.patterns import Capture, Op, uniform
@@ -32,7 +32,7 @@ def subnormal_weights(node: Node) -> Value | None:
 @RULES.on(ops.add, Op(ops.add, Capture("sums"), Capture("bias")))
 def subnormal_bias(node: Node, sums: Value, bias: Value) -> Value | None:
     """A channel that training has switched off would feed its bias to all that follows."""
-    maker = _beneath_views(sums, indices.coordinates(sums.shape))[0].node
+    maker = locate(sums, indices.coordinates(sums.shape))[0].node
     if maker is None or maker.op.role is not Role.CONTRACTION:
         return None
     flushed = _without_subnormals(bias)
@@ -106,7 +106,7 @@ def _labels(hot: Value) -> tuple[Value, int] | None:
     if not (equal := flags.made_by(ops.equal)) or equal.inputs[0].dtype not in dtypes.SIGNED:
         return None
     index = indices.coordinates(hot.shape)
-    sides = [_beneath_views(side, index) for side in equal.inputs]
+    sides = [locate(side, index) for side in equal.inputs]
     for (labels, row), (numbers, column) in (sides, sides[::-1]):
         if numbers.array is None or column != index[-1] or numbers.array.size != hot.shape[-1]:
             continue
@@ -116,9 +116,3 @@ def _labels(hot: Value) -> tuple[Value, int] | None:
         if counts and one_each and row == indices.flatten(index[:-1], rows):
             return ops.reshape(labels, rows), listed[0]
     return None
-
-
-def _beneath_views(value: Value, index: indices.Index) -> tuple[Value, dims.Dim]:
-    while (node := value.node) and isinstance(node.op, Reindex):
-        value, index = node.inputs[0], node.op.source(node, index)
-    return value, indices.flatten(index, value.shape)

@@ -6,24 +6,26 @@ rows need into scratch, and so takes padding, any view or prologue, and any form
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass
 
+from trivet import ops
 from trivet.ir import dims, dtypes, indices
 from trivet.ir.dims import Dim
-from trivet.ir.graph import Value
+from trivet.ir.graph import Role, Value
 from trivet.ir.indices import Index
 from trivet.kir.nodes import THREADS, Expr
 from trivet.ops.contractions import Product, Window
+from trivet.ops.views import beneath, locate
 from trivet.passes.operands import FEW_CHANNELS
-from trivet.targets.cpu.kernels import panels
 from trivet.targets.cpu.kernels.factors import Form
-from trivet.targets.cpu.kernels.tiles import Tile
+from trivet.targets.cpu.kernels.tiles import Stream, Tile
 from trivet.targets.generic.site import GroupKernel, Site
 
 MOST_ROWS = 256
 _WIDEST_BOX = 64
+_MOST_STREAMS = 3
 
 
 Reader = Callable[[Dim, Dim], Expr]
@@ -38,7 +40,7 @@ def lies_ready(product: Product, left: Value, form: Form) -> bool:
     index = product.left(
         batch, indices.unflatten(row, product.rows), indices.unflatten(step, product.depth)
     )
-    source, offset = panels.locate(left, index)
+    source, offset = locate(left, index)
     spaced = all(dims.slope(offset, axis) is not None for axis in (row, step))
     return spaced and source.node is None and left.dtype is form.left and not form.dot
 
@@ -72,7 +74,7 @@ class DirectBand:
         return lambda run, step: self._kernel.site().read(self._left, self._index(n, step))
 
     def locate(self, n: Dim, step: Dim) -> tuple[Value, Dim]:
-        return panels.locate(self._left, self._index(n, step))
+        return locate(self._left, self._index(n, step))
 
     def _index(self, n: Dim, step: Dim) -> Index:
         depth = indices.unflatten(step, self._product.depth)
@@ -152,8 +154,11 @@ class StagedBand:
             k.named(dims.product(spans[after:]), "pitch") * self._channels
             for after in range(1, len(spans) + 1)
         ]
-        places = indices.unflatten(number, [k.named(count, "count") for count in self._counts])
-        firsts = [k.named(n * a.box, "first") for n, a in zip(places, self._axes, strict=True)]
+        self._batch, grid = batch, [k.named(count, "count") for count in self._counts]
+        firsts, self._next = (
+            [k.named(n * axis.box, "first") for n, axis in zip(place, self._axes, strict=True)]
+            for place in (indices.unflatten(number, grid), indices.unflatten(number + 1, grid))
+        )
         counts = [
             a.box if a.rows % a.box == 0 else k.named(dims.minimum(a.box, a.rows - first), "rows")
             for a, first in zip(self._axes, firsts, strict=True)
@@ -179,6 +184,31 @@ class StagedBand:
         return lambda tap, channel, width: k.load(
             self._window, start + self._offset(origin, tap) + channel, width
         )
+
+    def next_window(self, part: Dim, parts: Dim, steps: Dim) -> list[Stream]:
+        """One of so many parts of what the next band will stage, spread over so many steps."""
+        if self.count == 1 or len(self._axes) < 2 or any(axis.apart for axis in self._axes):
+            return []
+        k, (*_, down, across) = self._kernel.k, self._axes
+        lines = down.span(down.box) if len(self._axes) > 2 else 1
+        each = k.named(dims.maximum(dims.floor_div(parts, lines), 1), "each")
+        pixels = k.named(dims.ceil_div(across.span(across.box), each), "pixels")
+        *corner, top, left = (
+            axis.window.pixel(first, 0) for axis, first in zip(self._axes, self._next, strict=True)
+        )
+        along, streams = dims.Symbol("along"), {}
+        pixel = *corner, top + dims.floor_div(part, each), along
+        planes = self._channels if dims.at_most(self._channels, FEW_CHANNELS) else 1
+        for channel in range(int(dims.bounds(planes)[0])):
+            index = self._product.source(self._batch, pixel, channel)
+            for source, offset in _sources(self._left, index):
+                pitch = dims.slope(offset, along)
+                if isinstance(pitch, int) and pitch > 0 and (pitch == 1 or not channel):
+                    start = dims.substitute(offset, {along: left + part % each * pixels})
+                    streams[source, channel] = Stream(
+                        self._kernel.buffers[source], start, dims.ceil_div(pixels * pitch, steps)
+                    )
+        return list(streams.values())[:_MOST_STREAMS]
 
     def _offset(self, row: Index | list[int], tap: Index | list[int]) -> Dim:
         terms = zip(self._axes, row, tap, self._pitches, strict=True)
@@ -265,6 +295,20 @@ class StagedBand:
         if form.excess(self._left.dtype):
             factors = (factors.bitcast(dtypes.u8) ^ 0x80).bitcast(form.left)
         return site.k.broadcast(factors, site.width)
+
+
+def _sources(value: Value, index: Index) -> Iterator[tuple[Value, Dim]]:
+    """The group's inputs that a pixel may come from, and where it lies in each."""
+    value, index = beneath(value, index)
+    if (node := value.node) is None:
+        if value.literal is None:
+            yield value, indices.flatten(index, value.shape)
+    elif node.op is ops.pad:
+        inner = tuple(i - before for i, before in zip(index, node["before"], strict=True))
+        yield from _sources(node.inputs[0], inner)
+    elif node.op is ops.concat or node.op.role is Role.ELEMENTWISE:
+        for operand in dict.fromkeys(node.inputs):
+            yield from _sources(operand, index)
 
 
 def _boxes(product: Product, most_rows: Dim) -> list[Dim]:

@@ -39,6 +39,8 @@ from trivet.targets.generic.site import GroupKernel, Site, destination
 
 _SHALLOW = 2 * CONTRACTION_BLOCK
 """Up to this depth, a tile would wait noticeably for the memory of its epilogue."""
+_FEW_WEIGHTS = 1 << 17
+"""So few bytes are soon in cache, and a loop's registers are better spent on other streams."""
 _SHORT = 32
 """Up to this depth, a block is over too soon to be cut into stretches."""
 _NARROW = 2
@@ -128,6 +130,7 @@ class _Contraction:
         abreast = dims.minimum(self.panels, sharing.MOST_PANELS) if direct else 1
         places = (self.held * abreast if self.waits else tile.rows) * tile.columns
         self.totals = k.local("totals", group.anchor.output.dtype, places)
+        self.few_weights = dims.at_most(right.type.nbytes, _FEW_WEIGHTS)
         self.weights = self._packed_weights() if self.packed else self._panel()
 
     def _packed_weights(self) -> Buffer:
@@ -194,7 +197,10 @@ class _Contraction:
             top = number * tile.rows
             place = at.totals + top * tile.columns if self.waits else 0
             streams = []
-            if ahead is not None:
+            if isinstance(band, StagedBand):
+                blocks = dims.ceil_div(self.depth, CONTRACTION_BLOCK)
+                streams = band.next_window(at.block * tiles + number, blocks * tiles, at.length)
+            if ahead is not None and not (streams and self.few_weights):
                 streams += [next_block(k, tile, self.weights, ahead, at.length, number, tiles)]
 
             def multiply(done: Dim, height: int) -> None:

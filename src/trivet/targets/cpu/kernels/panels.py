@@ -13,7 +13,7 @@ from trivet.ir.graph import Value
 from trivet.ir.indices import Index
 from trivet.kir.builder import KernelBuilder
 from trivet.kir.nodes import Buffer, Expr
-from trivet.ops.views import Reindex
+from trivet.ops.views import locate
 from trivet.targets.cpu.kernels.tiles import Tile
 from trivet.targets.generic.site import GroupKernel, Site
 
@@ -24,13 +24,6 @@ def arrange(matrices: Array, columns: int) -> Array:
     if count % columns:
         matrices = np.pad(matrices, [(0, 0), (0, 0), (0, -count % columns)])
     return matrices.reshape(batch, depth, -1, columns).transpose(0, 2, 1, 3)
-
-
-def locate(value: Value, index: Index) -> tuple[Value, Dim]:
-    """The value that a view is of, and where in it the view's element at `index` lies."""
-    while (node := value.node) is not None and isinstance(node.op, Reindex):
-        value, index = node.inputs[0], node.op.source(node, index)
-    return value, indices.flatten(index, value.shape)
 
 
 def pack(

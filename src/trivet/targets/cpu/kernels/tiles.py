@@ -20,7 +20,7 @@ from trivet.targets.generic.site import GroupKernel
 _PORTS = 2
 """Multiply-adds that start in one cycle, and loads."""
 _LATENCY = 4
-_PER_TURN = 48
+_PER_TURN = 24
 """The most products that a loop is unrolled to."""
 _MANY_ROWS, _MANY_COLUMNS = 2520, 192
 """What a free axis is taken to be. Every tile divides these."""
