@@ -28,9 +28,17 @@ from trivet.targets.cpu import isas
 _BUILT = Path(__file__).parent / "built"
 
 
-def _script(module: str, setup: Setup) -> Iterator[str]:
+def _cross(setup: Setup) -> Iterator[str]:
+    """Emulation is slow, so this takes one transformer and one convolutional network."""
+    names = [case.name for case in setup.zoo]
+    chosen = [name for name in names if name in ("minilm", "resnet50")] or names[:1]
+    return _script("cross_bits", setup, *chosen)
+
+
+def _script(module: str, setup: Setup, *arguments: str) -> Iterator[str]:
     """A benchmark that needs a process to itself."""
-    command = [sys.executable, "-m", f"benchmarks.{module}", str(setup.zoo[0].folder.parent)]
+    zoo = str(setup.zoo[0].folder.parent)
+    command = [sys.executable, "-m", f"benchmarks.{module}", zoo, *arguments]
     done = subprocess.run(command, stdout=subprocess.PIPE, text=True, check=False)
     yield done.stdout.rstrip()
     done.check_returncode()
@@ -47,7 +55,7 @@ SECTIONS: Mapping[str, tuple[str, Callable[[Setup], Iterator[str]]]] = {
     "workers": ("Worker processes", resources.workers),
     "soak": ("Memory over time", partial(_script, "soak")),
     "bits": ("Same bits", bits.compare),
-    "cross": ("Same bits on another architecture", partial(_script, "cross_bits")),
+    "cross": ("Same bits on another architecture", _cross),
 }
 
 

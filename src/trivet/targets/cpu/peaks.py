@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import ctypes
+import os
 import time
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from functools import partial, reduce
+from itertools import cycle
 
 import numpy as np
 
@@ -23,7 +26,7 @@ from trivet.runtime.native import LoadedImage, allocate
 from trivet.targets.cpu.compiler import build_image
 from trivet.targets.cpu.tiers import unit_of
 
-_TRY = 0.03
+_TRY = 0.02
 _LEAD = 0.0005
 """The seconds that each thread is given to start, so that all set off together."""
 _TURNS = 1 << 18
@@ -45,13 +48,23 @@ class Probe:
         self._amount, self._operands, self._total = amount, operands, kernel.buffers[-1]
 
     def rate(self) -> float:
-        """The work of all threads in a second, from one short try."""
+        """The work of all threads in a second, by the better of two short tries.
+
+        New threads may share a CPU for a while, and pinned ones may be two of one core.
+        """
+        allowed = os.sched_getaffinity(0)
+        return max(map(self._try, ([allowed], [{cpu} for cpu in sorted(allowed)])))
+
+    def _try(self, places: Sequence[set[int]]) -> float:
         start = time.perf_counter() + _LEAD * len(self._operands)
         with ThreadPoolExecutor(len(self._operands)) as pool:
-            runs, ends = zip(*pool.map(partial(self._repeat, start), self._operands), strict=True)
+            made = pool.map(partial(self._repeat, start), self._operands, cycle(places))
+            runs, ends = zip(*made, strict=True)
         return float(self._amount * sum(runs) / (max(ends) - start))
 
-    def _repeat(self, start: float, operand: Array) -> tuple[int, float]:
+    def _repeat(self, start: float, operand: Array, cpus: set[int]) -> tuple[int, float]:
+        with suppress(OSError):
+            os.sched_setaffinity(0, cpus)  # of this thread alone
         total = np.empty(dims.evaluate(self._total.length, {}), self._total.dtype.numpy)
         arguments, runs = (ctypes.c_void_p * 2)(operand.ctypes.data, total.ctypes.data), 0
         time.sleep(max(start - time.perf_counter(), 0))
