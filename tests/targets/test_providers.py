@@ -224,6 +224,34 @@ def overlapping_pool(s):
     return epilogue(s, ops.reduce_window(padded, by, *window))
 
 
+def transposed(s):
+    dtype, sizes = s.pick(data.DTYPES) if s.chance(0.5) else f32, (5, 16, 17, 33, 65, 130)
+    x = s.tensor(dtype, (s.free((1, 2)), s.size(sizes), s.size((1, 3)), s.size(sizes)))
+    x = ops.pad(x, (0, 1, 0, 0), (0, 0, 0, 2)) if s.chance(0.3) else x
+    return ops.transpose(x, s.pick([(0, 3, 1, 2), (3, 2, 0, 1)]))
+
+
+def interleaved(s):
+    dtype = s.pick(data.DTYPES) if s.chance(0.5) else f32
+    shape = s.free((1, 3)), s.size((5, 16, 17, 49, 5000)), 1
+    return ops.concat([s.tensor(dtype, shape) for _ in range(s.pick((2, 3, 4)))], -1)
+
+
+def strided_rows(s):
+    """The last element that is read is the last of its buffer."""
+    dtype, step = s.pick(data.DTYPES) if s.chance(0.5) else f32, s.pick((2, 3, 4))
+    length = s.pick((8, 16, 33, 64))
+    x = s.tensor(dtype, (2, (length - 1) * step + 1))
+    return ops.slice(x, (0, 0), (2, length), (1, step))
+
+
+def joined_rows(s):
+    """Parts and margins end within vectors."""
+    dtype, rows = s.pick((f32, f32, f16, dtypes.i8)), s.size((1, 7))
+    parts = [s.tensor(dtype, (rows, s.pick((5, 12, 16, 24, 37)))) for _ in range(s.pick((1, 3)))]
+    return -ops.pad(ops.concat(parts, -1), (0, s.pick((0, 1))), (1, s.pick((0, 3))))
+
+
 def many_workgroups(s):
     shape = [s.size(SMALL), s.size((16383, 16384, 16385, 40_000))][:: s.pick((1, -1))]
     return epilogue(s, -operand(s, s.pick((f32, f64, dtypes.i8)), shape))
@@ -256,7 +284,11 @@ FAMILIES = {  # how many cases to draw, and the provider that each tier must giv
     column_reduction: (5, None),
     long_columns: (5, "columns"),
     pool: (4, None),
-    many_workgroups: (6, "loops"),
+    transposed: (5, "transposes"),
+    interleaved: (4, "transposes"),
+    strided_rows: (3, "loops"),
+    joined_rows: (3, "loops"),
+    many_workgroups: (6, None),
     update: (8, "update"),
     scatter: (4, "scatter"),
     cumulate: (4, "cumulate"),

@@ -94,7 +94,7 @@ def repeated_elements(node: Node, x: Value) -> Value | None:
 
 @RULES.on(ops.reshape, Op(ops.reshape, Op(ops.transpose, Capture("x"))))
 def reshape(node: Node, x: Value) -> Value | None:
-    """Each run of axes that a reshape regroups moves as one, to where its innermost part lies.
+    """Where each run of axes that a reshape regroups lies together in `x`, it moves as one.
 
     What is left before the reshape is the order within the runs, as in a channel shuffle.
     """
@@ -107,7 +107,9 @@ def reshape(node: Node, x: Value) -> Value | None:
     runs = indices.reshape_runs(_permuted(x.shape, old), _permuted(shape, new))
     if not all(before and after for before, after in runs):
         return None
-    runs.sort(key=lambda run: max(_permuted(old, run[0])))
+    runs.sort(key=lambda run: old[run[0].start])
+    if [axis for run, _ in runs for axis in sorted(_permuted(old, run))] != sorted(old):
+        return None
     # An axis of 1 stays at the front, or else with the next axis that is longer, or the last.
     starts = [new[0], *(axis + 1 for axis in new[:-1]), len(shape)]
     outer = list(range(new[0]))

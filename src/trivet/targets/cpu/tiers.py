@@ -12,7 +12,15 @@ from trivet.ops.contractions import integer_conv, integer_dot
 from trivet.plan.providers import Isa, Provider, Tier
 from trivet.targets import generic
 from trivet.targets.cpu.isas import ISAS
-from trivet.targets.cpu.kernels import attention, columns, contraction, patches, rows, stencils
+from trivet.targets.cpu.kernels import (
+    attention,
+    columns,
+    contraction,
+    patches,
+    rows,
+    stencils,
+    transposes,
+)
 from trivet.targets.cpu.kernels.unit import VectorUnit
 from trivet.targets.generic import indexing, nest, scans
 
@@ -72,6 +80,13 @@ def _tier(precedence: int, isa: Isa, unit: VectorUnit) -> Tier:
         provider(f"{unit.name}.scatter", {ops.scatter: 1}, partial(indexing.scatter, width=width)),
         provider(f"{unit.name}.cumulate", {ops.cumulate: 1}, partial(scans.cumulate, width=width)),
         provider(f"{unit.name}.update", {ops.update: 1}, partial(indexing.update, width=width)),
+        provider(
+            f"{unit.name}.transposes",
+            generic.LOWERED,
+            partial(transposes.build, unit),
+            transposes.objection,
+            scratch="a square of vectors",
+        ),
         provider(
             f"{unit.name}.loops",
             generic.LOWERED,

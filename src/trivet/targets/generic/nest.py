@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from itertools import pairwise
 
 from trivet import ops
 from trivet.ir import dims, indices
@@ -24,16 +25,64 @@ _SHORT = 3
 def build(query: Query, width: int = 1) -> Lowering:
     """With a `width`, the innermost axis runs in vectors."""
     group = query.group
-    kernel, value = GroupKernel(group), group.output
-    if last := value.made_by(ops.reshape):  # the axes before it are walked with no division
-        (value,) = last.inputs
+    kernel, value = GroupKernel(group), walked(group)
 
     def element(site: Site, index: Index) -> None:
         site.write(index, site.read(value, index), value.shape)
 
-    split = contiguous_from(group, value)
-    for_each(kernel, value.shape, split, width, _reads_per_element(group), element)
+    study = Study(group, value)
+    split = study.run(value.rank).start
+    for_each(
+        kernel, value.shape, split, width, reads_per_element(group), element, study.cuts(split)
+    )
     return kernel.finish()
+
+
+def walked(group: Group) -> Value:
+    """The result before the views that move no element. Its axes are walked with no division."""
+    value = group.output
+    while node := value.made_by(ops.reshape) or value.made_by(ops.transpose):
+        (x,) = node.inputs
+        long = [axis for axis in node.attributes.get("order", ()) if x.shape[axis] != 1]
+        if long != sorted(long):
+            break
+        value = x
+    return value
+
+
+class Study:
+    """How the indices that decide an element of a value move along each of its axes."""
+
+    def __init__(self, group: Group, value: Value) -> None:
+        probe, self._shape = GroupKernel(group), value.shape
+        self._axes = indices.coordinates(value.shape)
+        probe.site().read(value, self._axes)
+        self._accesses = list(dict.fromkeys(probe.accesses))
+
+    def run(self, stop: int) -> range:
+        """The axes just before `stop` that every access walks as if they were one."""
+        shape, axes = self._shape, self._axes
+        long = [axis for axis in range(stop) if shape[axis] != 1]
+        start = long.pop() if long else 0
+        for axis in reversed(long):
+            for access in self._accesses:
+                outer, inner = dims.slope(access, axes[axis]), dims.slope(access, axes[start])
+                if outer is None or inner is None or outer != inner * shape[start]:
+                    return range(start, stop)
+            start = axis
+        return range(start, stop)
+
+    def scattered(self, axis: int) -> int:
+        """How many accesses a vector along an axis would have to gather."""
+        return sum(dims.slope(x, self._axes[axis]) not in (-1, 0, 1) for x in self._accesses)
+
+    def cuts(self, split: int) -> list[int]:
+        """Where along the last axis a part or a margin starts, if it alone is from `split` on."""
+        if split != len(self._axes) - 1:
+            return []
+        axis = self._axes[split]
+        found = [cut for x in self._accesses for cut in (axis - x, axis + x + 1)]
+        return sorted({cut for cut in found if isinstance(cut, int)})
 
 
 def for_each(
@@ -43,8 +92,12 @@ def for_each(
     width: int,
     cost: Dim,
     element: Callable[[Site, Index], None],
+    cuts: Sequence[int] | None = None,
 ) -> None:
-    """Spreads `shape` over the grid. The axes from `split` on count as one, the innermost."""
+    """Spreads `shape` over the grid. The axes from `split` on count as one, the innermost.
+
+    With `cuts`, an element may be visited twice, and no vector of a short row crosses one of them.
+    """
     k, outer, inner = kernel.k, shape[:split], shape[split:]
     length = dims.product(inner)
     share = dims.maximum(dims.floor_div(WORKGROUP_ELEMENTS, cost * width), 1)
@@ -62,15 +115,31 @@ def for_each(
         if isinstance(length, int) and length <= _SHORT and whole:
             for position in range(length):
                 at(kernel.site(), position)
+        elif isinstance(length, int) and whole and cuts is not None and width > 1:
+            inside = [cut for cut in cuts if 0 < cut < length]
+            for start, stop in pairwise([0, *inside, length]):
+                _cover(kernel, start, stop, width, at)
         elif whole:
             kernel.sweep(0, length, width, at)
         else:
-            start = k.named(part * share, "start") * width
+            first = k.named(part * share, "start") * width
             if length % width == 0:
-                count = k.named(dims.minimum(share, (length - start) // width), "count") * width
+                count = k.named(dims.minimum(share, (length - first) // width), "count") * width
             else:
-                count = k.named(dims.minimum(piece, length - start), "count")
-            kernel.sweep(start, start + count, width, at)
+                count = k.named(dims.minimum(piece, length - first), "count")
+            kernel.sweep(first, first + count, width, at)
+
+
+def _cover(
+    kernel: GroupKernel, start: int, stop: int, width: int, body: Callable[[Site, Dim], None]
+) -> None:
+    """Like `sweep` with no masked copy of the body: the last vector overlaps the one before."""
+    k, width = kernel.k, min(width, 1 << (stop - start).bit_length() - 1)
+    with k.loop(0, dims.ceil_div(stop - start, width), "vector") as vector:
+        first = start + vector * width
+        if (stop - start) % width:
+            first = k.bind(k.index(dims.minimum(first, stop - width)), "first", start, stop - width)
+        body(kernel.site(width), first)
 
 
 @contextmanager
@@ -95,23 +164,7 @@ def _bounded(k: KernelBuilder, index: Index, shape: Shape) -> Index:
     return tuple(k.named(i, "at", below=size) for i, size in zip(index, shape, strict=False))
 
 
-def contiguous_from(group: Group, value: Value) -> int:
-    """The first of the trailing axes that every access walks as if they were one."""
-    shape, probe = value.shape, GroupKernel(group)
-    axes = indices.coordinates(shape)
-    probe.site().read(value, axes)
-    long = [axis for axis, size in enumerate(shape) if size != 1]
-    split = long.pop() if long else 0
-    for axis in reversed(long):
-        for access in probe.accesses:
-            outer, inner = dims.slope(access, axes[axis]), dims.slope(access, axes[split])
-            if outer is None or inner is None or outer != inner * shape[split]:
-                return split
-        split = axis
-    return split
-
-
-def _reads_per_element(group: Group) -> Dim:
+def reads_per_element(group: Group) -> Dim:
     anchor = group.anchor
     if anchor is None:
         return 1

@@ -70,7 +70,11 @@ def conv_transpose(
         raise InvalidNode("its group and kernel must be positive, and output_padding not negative")
     current().require(x.shape[1], "==", w.shape[0], "the number of channels")
     pixels = ops.move_axis(ops.convert(x, x.dtype.computed), 1, -1)
-    y = _spread(pixels, ops.convert(w, w.dtype.computed), taps, strides, dilations, group)
+    # Where the taps reach every output, the bias can be added before they are dealt out.
+    dense = all(n >= s and d == 1 for n, s, d in zip(taps, strides, dilations, strict=True))
+    dense = dense and not any(output_padding) and not output_shape
+    early = bias if dense and bias is not None and bias.shape == (group * w.shape[1],) else None
+    y = _spread(pixels, ops.convert(w, w.dtype.computed), early, taps, strides, dilations, group)
     before: list[Dim] = [0] * x.rank
     after: list[Dim] = [0] * x.rank
     for axis, (size, stride) in enumerate(zip(x.shape[2:], strides, strict=True)):
@@ -82,7 +86,7 @@ def conv_transpose(
             length = output_shape[axis - rank] if output_shape else same
             first = (dims.maximum(whole - length, 0) + (auto_pad != "SAME_UPPER")) // 2
         before[axis + 1], after[axis + 1] = -first, first + length - y.shape[axis + 1]
-    return finished(framed(y, before, after), bias, x)
+    return finished(framed(y, before, after), bias if early is None else None, x)
 
 
 def check_weights(x: Value, w: Value, kernel_shape: Sequence[int]) -> None:
@@ -101,6 +105,7 @@ def finished(sums: Value, bias: Value | None, x: Value) -> Value:
 def _spread(
     pixels: Value,
     w: Value,
+    bias: Value | None,
     taps: Sequence[int],
     strides: Sequence[int],
     dilations: Sequence[int],
@@ -119,6 +124,10 @@ def _spread(
     weights = _by_phase(w, phases, groups)
     margins = (0, *((n - 1) * gap for n, gap in zip(weights.shape, gaps, strict=False)), 0)
     y = ops.conv(ops.pad(pixels, margins, margins), weights, [1] * rank, gaps, groups)
+    if bias is not None:
+        by_group = ops.reshape(bias, (groups, w.shape[1]))
+        by_phase = ops.broadcast(by_group, (groups, math.prod(phases), w.shape[1]), (0, 2))
+        y += per_channel(ops.reshape(by_phase, y.shape[-1:]), y, -1)
 
     batch, *counts, _ = y.shape
     y = ops.reshape(y, (batch, *counts, groups, *phases, w.shape[1]))

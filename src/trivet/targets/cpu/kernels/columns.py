@@ -15,7 +15,7 @@ from trivet.plan.providers import Lowering, Query
 from trivet.targets.cpu.kernels.extremes import Joining
 from trivet.targets.cpu.kernels.tiles import each_block
 from trivet.targets.cpu.kernels.unit import VectorUnit
-from trivet.targets.generic.nest import WORKGROUP_ELEMENTS, contiguous_from, each_row
+from trivet.targets.generic.nest import WORKGROUP_ELEMENTS, Study, each_row
 from trivet.targets.generic.site import GroupKernel, Site
 
 _WIDEST = 1 << 8
@@ -43,7 +43,7 @@ def build(unit: VectorUnit, query: Query) -> Lowering:
     (x,), axis, k = anchor.inputs, anchor["axis"], kernel.k
     joining, width = Joining(anchor["by"], x.dtype), unit.width(x.dtype)
     join, length = joining.by.join, x.shape[axis]
-    split = max(contiguous_from(query.group, x), axis + 1) - 1
+    split = max(Study(query.group, x).run(x.rank).start, axis + 1) - 1
     outer, inner = anchor.output.shape[:split], anchor.output.shape[split:]
     columns = dims.product(inner)
     # Columns are cut finer only for threads that would otherwise have no task.
