@@ -1,6 +1,5 @@
 """What was compiled once is found again, for the very model that it was compiled from."""
 
-import gc
 import os
 import shutil
 import tracemalloc
@@ -211,7 +210,6 @@ def test_variants_instruction_sets_and_loads_map_one_copy_of_the_weights(path, c
     (line,) = (x for x in Path("/proc/self/maps").read_text().splitlines() if str(block) in x)
     assert line.split()[1] == "r--s"
     del models, model
-    gc.collect()
     assert str(block) not in Path("/proc/self/maps").read_text()
 
 

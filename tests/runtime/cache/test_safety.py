@@ -138,6 +138,20 @@ def test_a_full_disk_only_costs_the_next_start(cache_folder, room):
     assert set(kinds(cache_folder)) <= {"lock", "outline"}
 
 
+def test_a_read_only_folder_is_used_and_left_as_it_is(cache_folder, monkeypatch):
+    compilations(model := lookup(rows=20_000), rows=20_000)
+    for file in cache_folder.iterdir():
+        os.utime(file, (1, 1))
+    cache_folder.chmod(0o555)
+    monkeypatch.setattr(digests, "SETTLED", 0)
+    monkeypatch.setenv("TRIVET_CACHE_SIZE", "1K")
+    before = kinds(cache_folder)
+    assert compilations(model, rows=20_000) == 0
+    assert compilations(model, rows=20_000, unusual=True) == 1
+    assert kinds(cache_folder) == before
+    assert {file.stat().st_mtime for file in cache_folder.iterdir()} == {1}
+
+
 def test_a_folder_that_cannot_be_made_is_warned_of_once(tmp_path, monkeypatch, caplog):
     (tmp_path / "file").write_text("mine")
     monkeypatch.setenv("TRIVET_CACHE", str(tmp_path / "file" / "cache"))

@@ -60,7 +60,7 @@ def remembered(
         return known[1].decode()
     result = work_out()
     trusted = began - stamp[2] > SETTLED and stamp_of(descriptor) == stamp
-    if trusted and known != [state, result.encode()] and os.access(folder.path, os.W_OK):
+    if trusted and known != [state, result.encode()] and folder.is_writable():
         from trivet.runtime.cache import upkeep, writing
 
         with suppress(OSError):

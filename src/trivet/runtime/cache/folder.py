@@ -32,6 +32,12 @@ class Folder(NamedTuple):
     def file(self, name: str) -> str:
         return f"{self.path}/{name}{SUFFIX}"
 
+    def is_writable(self) -> bool:
+        """One that is marked read-only is left alone even by root."""
+        with suppress(OSError):
+            return bool(self.path.stat().st_mode & 0o222) and os.access(self.path, os.W_OK)
+        return False
+
     def names(self, prefix: str = "") -> list[str]:
         try:
             listed = os.listdir(self.path)  # noqa: PTH208 (a Path for each would be slow)
@@ -60,8 +66,9 @@ class Folder(NamedTuple):
         try:
             with open(descriptor, "rb", buffering=0) as file:  # noqa: PTH123
                 seal, content = file.read(32), file.readall()
-                with suppress(OSError):
-                    os.utime(descriptor)
+                if self.is_writable():
+                    with suppress(OSError):
+                        os.utime(descriptor)
         except (OSError, MemoryError):
             return None
         if seal != _seal(name, content):

@@ -44,6 +44,8 @@ def trim(folder: Folder) -> None:
 
     A process that has mapped a removed file keeps it.
     """
+    if not folder.is_writable():
+        return
     kept, latest = [], dict[str, float]()
     for item in items(folder):
         if item.kind == PARTIAL:

@@ -29,7 +29,7 @@ class Draft:
         self._path = Path(folder.file(f"{os.urandom(KEY_LENGTH // 2).hex()}.{PARTIAL}"))
 
     def __enter__(self) -> Draft:
-        _create(self._folder)
+        _prepare(self._folder)
         self.descriptor = os.open(self._path, os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o644)
         with suppress(OSError):
             fcntl.flock(self.descriptor, fcntl.LOCK_EX)
@@ -69,7 +69,7 @@ def turn(folder: Folder, key: str) -> Iterator[None]:
     """
     with ExitStack() as stack:
         with suppress(OSError):
-            _create(folder)
+            _prepare(folder)
             descriptor = os.open(folder.file(LOCK), os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o600)
             stack.callback(os.close, descriptor)
             deadline = time.monotonic() + PATIENCE
@@ -86,8 +86,10 @@ def _take(descriptor: int, position: int) -> bool:
     return True
 
 
-def _create(folder: Folder) -> None:
+def _prepare(folder: Folder) -> None:
     if not folder.path.is_dir():
         folder.path.mkdir(0o700, parents=True, exist_ok=True)
         if folder.shipping:
             folder.path.chmod(0o755)
+    if not folder.is_writable():
+        raise PermissionError(errno.EACCES, "it is read-only")
