@@ -9,6 +9,7 @@ import pytest
 from cached_models import checked, feeds, lookup, saved, table
 
 import trivet
+from trivet.runtime.cache import edition
 
 ROWS = 20_000
 
@@ -55,6 +56,13 @@ def test_a_pickle_never_becomes_another_model(tmp_path, cache_folder, monkeypatc
     monkeypatch.setenv("TRIVET_CACHE", "off")
     with pytest.raises(trivet.ModelError, match="changed"):
         pickle.loads(pickled)
+
+
+def test_a_pickle_from_before_an_upgrade_is_compiled_anew(cache_folder, monkeypatch):
+    pickled = pickle.dumps(trivet.load(lookup()))
+    monkeypatch.setattr(edition, "IMPORTED", "newer")
+    monkeypatch.setattr(edition, "edition", lambda: "newer")
+    assert [checked(pickle.loads(pickled)) for _ in range(2)] == [1, 0]
 
 
 def test_a_model_from_memory_needs_no_cache_to_be_unpickled(cache_folder, monkeypatch):

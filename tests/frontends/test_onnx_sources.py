@@ -3,6 +3,7 @@
 import gzip
 import io
 import os
+import pickle
 
 import numpy as np
 import onnx
@@ -137,6 +138,13 @@ def test_a_model_in_the_hubs_cache_brings_its_external_data(snapshot):
     assert_loads(snapshot / "m.onnx")
     for revision in ("", "@main", f"@{COMMIT}", "@refs%2Fpr%2F1"):
         assert_loads(f"hf://owner/repo{revision}/onnx/m.onnx")
+
+
+@pytest.mark.usefixtures("snapshot", "cache_folder")
+def test_a_model_from_the_hub_is_cached_and_pickled():
+    assert trivet.load("hf://owner/repo/onnx/m.onnx").compilations == 1
+    warm = pickle.loads(pickle.dumps(trivet.load("hf://owner/repo/onnx/m.onnx", compile=False)))
+    np.testing.assert_array_equal(warm.run({"x": WEIGHTS})["y"], WEIGHTS * 2)
 
 
 def test_what_the_offline_cache_lacks_is_a_resource_error(snapshot):

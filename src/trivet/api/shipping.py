@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
@@ -13,7 +14,7 @@ from trivet.api.settings import Settings
 from trivet.api.shelf import SHIPPED
 from trivet.api.source import Source
 from trivet.api.supply import Request
-from trivet.errors import InputError
+from trivet.errors import InputError, ResourceError
 from trivet.ir.graph import Module, NeedsCall
 from trivet.plan.isa import Isa
 from trivet.runtime import arguments, boundary
@@ -26,7 +27,8 @@ from trivet.targets import reference
 
 
 def shipped_folder(path: str) -> Folder:
-    return Folder(Path(path).absolute(), limit=2**63, shipping=True)
+    expanded = os.path.expanduser(path)  # noqa: PTH111 (Path's raises for no such user)
+    return Folder(Path(expanded).absolute(), limit=2**63, shipping=True)
 
 
 def ship(
@@ -37,7 +39,11 @@ def ship(
     Nothing is run. Gives the model's interface, and how many variants each instruction set has.
     """
     folder, settings = source.folder, Settings(threads=threads)
-    assert folder is not None
+    if folder is None:
+        raise ResourceError(
+            "this trivet cannot read its own source, by which a cache is keyed.\n"
+            "Fix: install it as plain files, and not in an archive."
+        )
     with compiling():
         requests = list(_distinct(source, examples))
         shelf = shelving.shelve_outline(source, folder)

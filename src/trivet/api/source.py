@@ -76,8 +76,9 @@ class Source:
         return parsed
 
     def __getstate__(self) -> tuple[Any, ...]:
-        return self.files, self._outline
+        return self.files, self._outline, edition.IMPORTED
 
     def __setstate__(self, state: tuple[Any, ...]) -> None:
-        self.files, self._outline = state
+        self.files, outline, made_by = state
+        self._outline = outline if made_by == edition.IMPORTED else None
         self._use(chosen_folder())

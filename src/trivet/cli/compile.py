@@ -25,14 +25,7 @@ def configure(parser: ArgumentParser) -> None:
         metavar="ISA,...",
         help="instruction sets of any architecture, such as avx2,avx512 (default: this machine's)",
     )
-    options.add_inputs(parser)
-    parser.add_argument(
-        "--example",
-        action="append",
-        default=[],
-        metavar="FILE.npz",
-        help="the inputs of another call that must need no compiler (repeatable)",
-    )
+    options.add_examples(parser)
 
 
 def execute(args: Namespace) -> int:

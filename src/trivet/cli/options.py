@@ -33,6 +33,17 @@ def add_inputs(parser: ArgumentParser) -> None:
     )
 
 
+def add_examples(parser: ArgumentParser) -> None:
+    add_inputs(parser)
+    parser.add_argument(
+        "--example",
+        action="append",
+        default=[],
+        metavar="FILE.npz",
+        help="the inputs of a call to make code for, as -i and --shape give one (repeatable)",
+    )
+
+
 def add_isa(parser: ArgumentParser) -> None:
     parser.add_argument("--isa", help="the instruction set, such as avx2 (default: this machine's)")
 

@@ -58,8 +58,9 @@ class File:
         self, path: Path, folder: Folder | None, promised: tuple[str, int] | None = None
     ) -> None:
         """With the hash and size `promised`, a file that lacks them fails only if it is read."""
-        self._path, self._folder = path.absolute(), folder
         self._name, self._descriptor = repr(str(path)), -1
+        with _reading(self._name):
+            self._path, self._folder = path.absolute(), folder
         self._stamp: digests.Stamp | None = None
         self.digest, self.size = promised or self._hash(afresh=False)
         with suppress(ModelError):

@@ -14,7 +14,9 @@ def edition() -> str | None:
     """Equal for equal source, wherever it is installed. None if the source cannot be read."""
     hasher = blake3()
     try:
-        for path in sorted(_modules(_ROOT)):
+        if __file__ not in (paths := sorted(_modules(_ROOT))):  # it is frozen into a program
+            return None
+        for path in paths:
             descriptor = os.open(path, os.O_RDONLY)
             try:
                 hasher.update(os.fsencode(path[len(_ROOT) :]) + b"\0")
