@@ -1,5 +1,6 @@
 """What shares a kernel, and what does not."""
 
+import numpy as np
 import pytest
 from support.oracles import assert_right
 from support.programs import plan
@@ -36,6 +37,29 @@ def heads_joined(x):
     ],
 )
 def test_prologues_and_epilogues_fuse_unless_work_would_be_repeated(function, expected):
+    assert groups(function) == expected
+
+
+def convolved(x, groups=1):
+    padded = ops.pad(ops.reshape(x, (1, *x.shape)), [0, 1, 0], [0, 1, 0])
+    w = ops.constant(np.ones((3, x.shape[-1] // groups, 6)), f32)
+    return ops.conv(padded, w, [1], [1], groups)
+
+
+@pytest.mark.parametrize(
+    ("function", "expected"),
+    [
+        (convolved, ["reshape pad conv"]),
+        (lambda x: convolved(ops.concat([x, x], 1)), ["concat reshape pad conv"]),
+        (lambda x: convolved(ops.maximum(x, 0)), ["maximum reshape pad conv"]),
+        (lambda x: convolved(ops.maximum(x, 0), groups=6), ["maximum", "reshape pad conv"]),
+        (lambda x: convolved(ops.exp(x)), ["exp", "reshape pad conv"]),
+        (lambda x: convolved(ops.dot(x, x) + 1), ["dot add", "reshape pad conv"]),
+        (lambda x: convolved(-x) + -x, ["negate", "reshape pad conv add"]),
+        (lambda x: convolved(ops.transpose(x, [1, 0])), ["transpose reshape", "pad conv"]),
+    ],
+)
+def test_a_convolution_takes_in_padding_joins_and_light_arithmetic(function, expected):
     assert groups(function) == expected
 
 

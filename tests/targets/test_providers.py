@@ -63,6 +63,14 @@ def dot(s):
     return epilogue(s, ops.dot(left, operand(s, dtype, (*batch, depth, columns), constant=0.6)))
 
 
+def few_rows(s):
+    """One tile, which reads a right operand that is not constant where it lies."""
+    dtype, batch = some_float(s), [s.size((2, 3))] if s.chance(0.3) else []
+    depth, columns = s.size(LONG), s.size((*MEDIUM[1:], 129, 257))
+    left = s.tensor(dtype, (*batch, s.pick((1, 1, 2, 4)), depth))
+    return epilogue(s, ops.dot(left, s.tensor(dtype, (*batch, depth, columns))))
+
+
 def conv(s):
     dtype, groups = some_float(s), s.pick((1, 1, 2, 3))
     inner = s.pick((1, 3, 8, 17, 29, 64, 86))
@@ -266,6 +274,7 @@ def update(s):
 
 FAMILIES = {  # how many cases to draw, and the provider that each tier must give them, if one
     dot: (16, "tiles"),
+    few_rows: (4, "tiles"),
     staged_conv: (8, "tiles"),
     winograd: (5, "patches"),
     conv: (12, "tiles"),

@@ -115,7 +115,8 @@ class Winograd(Composite):
             x = np.stack(evaluated([x.take(starts + n, axis) for n in range(points)], fma))
         y = x @ weights[:, :, None, None]
         for axis in (-3, -2):
-            y = np.stack(interpolated(list(y), fma), axis)
+            lines: list[Array] = interpolated(list(y), fma)
+            y = np.stack(lines, axis)
             y = y.reshape(*y.shape[: axis - 1], y.shape[axis - 1] * step, *y.shape[axis + 1 :])
         return np.asarray(y[:, : size[0], : size[1]])
 

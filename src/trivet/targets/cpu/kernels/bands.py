@@ -320,6 +320,6 @@ def _boxes(product: Product, most_rows: Dim) -> list[Dim]:
         parts = dims.ceil_div(size, dims.minimum(most_rows, _WIDEST_BOX) if has_halo else most_rows)
         if not has_halo:
             parts = dims.ceil_div(parts, THREADS) * dims.minimum(parts, THREADS)
-        boxes.append(1 if size == 1 else dims.ceil_div(size, parts))
+        boxes.append(1 if size == 1 else dims.maximum(dims.ceil_div(size, parts), 1))
         most_rows = dims.maximum(dims.floor_div(most_rows, boxes[-1]), 1)
     return boxes[::-1]

@@ -7,32 +7,32 @@ and meanwhile fetches the next block. A convolution differs only in where a row'
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from functools import partial
-
-import numpy as np
 
 from trivet import ops
 from trivet.ir import dims, indices
 from trivet.ir.dims import Dim
-from trivet.ir.dtypes import Array, DType
-from trivet.ir.indices import Index
-from trivet.kir.nodes import Buffer
 from trivet.kir.summation import CONTRACTION_BLOCK
 from trivet.ops.contractions import Conv, Product
 from trivet.passes.groups import Group
-from trivet.plan.providers import Lowering, Packing, Query
-from trivet.targets.cpu.kernels import panels, sharing
+from trivet.plan.providers import Lowering, Query
+from trivet.targets.cpu.kernels import sharing
 from trivet.targets.cpu.kernels.bands import DirectBand, StagedBand, lies_ready
 from trivet.targets.cpu.kernels.factors import form_of
+from trivet.targets.cpu.kernels.right_operands import (
+    Columns,
+    CopiedColumns,
+    PackedColumns,
+    Pass,
+    lies_in_rows,
+)
 from trivet.targets.cpu.kernels.tiles import (
     Accumulators,
+    Panel,
     Stream,
-    Tile,
     best_tile,
     cover_rows,
     each_block,
-    next_block,
 )
 from trivet.targets.cpu.kernels.unit import CACHE_LINE, VectorUnit
 from trivet.targets.generic.site import GroupKernel, Site, destination
@@ -74,42 +74,14 @@ def _product(group: Group) -> Product:
     return group.anchor.op.product(group.anchor)
 
 
-def _arranged(product: Product, tile: Tile, run: int, left: DType, weights: Array) -> Array:
-    """Panels of words, and then what each column's sum gains by any excess of the left factors."""
-    matrices = product.matrices(weights)
-    words = tile.form.words(matrices.reshape(len(matrices), -1, run, matrices.shape[-1]))
-    arranged = panels.arrange(words, tile.columns)
-    if not (excess := tile.form.excess(left)):
-        return arranged
-    gains = excess * matrices.sum(1, np.int32, keepdims=True)
-    return np.concatenate([arranged.ravel(), panels.arrange(gains, tile.columns).ravel()])
-
-
-@dataclass(frozen=True)
-class _Pass:
-    """One walk down a band: a block of the depth, times one panel."""
-
-    batch: Index
-    height: Dim
-    block: Dim
-    length: Dim
-    panel: Dim
-    totals: Dim
-    """Where its totals start, if they wait for further blocks."""
-
-    @property
-    def start(self) -> Dim:
-        return self.block * CONTRACTION_BLOCK
-
-
 class _Contraction:
     def __init__(self, unit: VectorUnit, group: Group) -> None:
         assert group.anchor is not None
         self.product = product = _product(group)
-        self.left, self.right = left, right = group.anchor.inputs
+        left, right = group.anchor.inputs
         sole = right in group.constants and len(group.graph.users()[right]) == 1
-        self.packed = sole and right.type.count != 0
-        form, rows = form_of(unit, group.anchor, self.packed), dims.product(product.rows)
+        packed, rows = sole and right.type.count != 0, dims.product(product.rows)
+        form = form_of(unit, group.anchor, packed)
         direct = lies_ready(product, left, form)
         most_rows = 12 if direct and isinstance(product.depth[-1], int) else _MOST_POINTERS
         self.tile = tile = best_tile(unit, form, product.columns, most_rows, rows)
@@ -126,27 +98,22 @@ class _Contraction:
         self.depth = self.band.runs * self.band.run
         # Totals that wait for further blocks need a place each. Otherwise one tile's is enough.
         self.waits = not dims.at_most(self.depth, CONTRACTION_BLOCK)
-        self.held = self.band.most_rows + tile.rows * self.band.spare_rows
+        held = self.band.most_rows + tile.rows * self.band.spare_rows
         abreast = dims.minimum(self.panels, sharing.MOST_PANELS) if direct else 1
-        places = (self.held * abreast if self.waits else tile.rows) * tile.columns
+        places = (held * abreast if self.waits else tile.rows) * tile.columns
         self.totals = k.local("totals", group.anchor.output.dtype, places)
         self.few_weights = dims.at_most(right.type.nbytes, _FEW_WEIGHTS)
-        self.weights = self._packed_weights() if self.packed else self._panel()
-
-    def _packed_weights(self) -> Buffer:
-        tile, run, left = self.tile, self.band.factors, self.left.dtype
-        columns = dims.product(self.product.batch) * self.panels * tile.columns
-        size = columns * (self.depth + bool(tile.form.excess(left))) * tile.dtype.size
-        assert isinstance(size, int) and isinstance(run, int)
-        arrange = partial(_arranged, self.product, tile, run, left)
-        return self.kernel.packed(self.right, Packing(size, arrange), tile.dtype)
-
-    def _panel(self) -> Buffer:
-        steps = dims.round_up(dims.minimum(self.depth, CONTRACTION_BLOCK), self.tile.width)
-        return self.k.local("panel", self.tile.dtype, steps * self.tile.columns)
+        self.columns: Columns
+        if packed:
+            depth = (dims.evaluate(size, {}) for size in (self.band.runs, self.band.factors))
+            self.columns = PackedColumns(kernel, product, right, tile, left.dtype, *depth)
+        elif direct and dims.at_most(rows, tile.rows) and lies_in_rows(product, right):
+            self.columns = Columns(kernel, product, right, tile)
+        else:
+            self.columns = CopiedColumns(kernel, product, right, tile)
 
     def build(self) -> Lowering:
-        k, columns, batches = self.k, self.tile.columns, self.product.batch
+        k, batches = self.k, self.product.batch
         number, band, span = k.grid(
             dims.product(batches), self.band.count, dims.ceil_div(self.panels, self.share)
         )
@@ -159,61 +126,33 @@ class _Contraction:
         with k.loop(0, turns, "turn") as turn:
             with each_block(k, self.depth, CONTRACTION_BLOCK) as (block, length):
                 with k.loop(0, abreast, "panel") as nth:
-                    panel = first + turn + nth
-                    at = _Pass(batch, height, block, length, panel, nth * height * columns)
-                    if self.packed:
-                        base = ((number * self.panels + panel) * self.depth + at.start) * columns
-                        self._walk(at, base, self._next_block(at, base, nth, abreast))
-                    else:
-                        self._pack(at)
-                        self._walk(at, 0, None)
+                    self._walk(Pass(batch, block, length, first + turn + nth, nth, abreast), height)
         return self.kernel.finish()
 
-    def _pack(self, at: _Pass) -> None:
-        column = at.panel * self.tile.columns
-
-        def index(step: Dim, n: Dim) -> Index:
-            depth = indices.unflatten(at.start + step, self.product.depth)
-            return self.product.right(at.batch, depth, column + n)
-
-        shape = at.length, self.product.columns - column
-        panels.pack(self.kernel, self.tile, self.right, index, shape, self.weights, 0)
-
-    def _next_block(self, at: _Pass, base: Dim, nth: Dim, count: Dim) -> Dim:
-        """Where the weights start that this thread will want after those at `base`."""
-        k, panel = self.k, self.depth * self.tile.columns
-        below = base + at.length * self.tile.columns
-        if count == 1:
-            return below
-        more_blocks = k.index(at.start + at.length) < k.index(self.depth)
-        wrapped = k.select(more_blocks, k.index(below - nth * panel), k.index(below))
-        more_panels = k.index(nth + 1) < k.index(count)
-        return k.bind(k.select(more_panels, k.index(base + panel), wrapped), "ahead")
-
-    def _walk(self, at: _Pass, base: Dim, ahead: Dim | None) -> None:
+    def _walk(self, at: Pass, height: Dim) -> None:
         k, tile, band = self.k, self.tile, self.band
-        tiles = dims.ceil_div(at.height, tile.rows)
+        tiles, panel = dims.ceil_div(height, tile.rows), self.columns.enter(at)
         with k.loop(0, tiles, "tile") as number:
             top = number * tile.rows
-            place = at.totals + top * tile.columns if self.waits else 0
+            place = (at.nth * height + top) * tile.columns if self.waits else 0
             streams = []
             if isinstance(band, StagedBand):
                 blocks = dims.ceil_div(self.depth, CONTRACTION_BLOCK)
                 streams = band.next_window(at.block * tiles + number, blocks * tiles, at.length)
-            if ahead is not None and not (streams and self.few_weights):
-                streams += [next_block(k, tile, self.weights, ahead, at.length, number, tiles)]
+            if not (streams and self.few_weights):
+                streams += self.columns.streams(at, number, tiles)
 
-            def multiply(done: Dim, height: int) -> None:
-                sums = self._sums(at, top + done, height, base, streams)
+            def multiply(done: Dim, rows: int) -> None:
+                sums = self._sums(at, top + done, rows, panel, streams)
                 sums.add_to(self.totals, place + done * tile.columns, tile.columns, at.block)
 
             total = None if band.spare_rows else band.total
-            cover_rows(self.kernel, tile, at.height - top, total, multiply)
+            cover_rows(self.kernel, tile, height - top, total, multiply)
             with self.kernel.provided(at.start + at.length - self.depth):
-                self._epilogue(at, top, place)
+                self._epilogue(at, top, dims.minimum(height - top, tile.rows), place)
 
     def _sums(
-        self, at: _Pass, row: Dim, height: int, base: Dim, streams: list[Stream]
+        self, at: Pass, row: Dim, height: int, panel: Panel, streams: list[Stream]
     ) -> Accumulators:
         """Takes some rows through a block, run by run."""
         k, tile, size, stop = self.k, self.tile, self.band.run, at.start + at.length
@@ -242,12 +181,12 @@ class _Contraction:
                 (first, last),
                 grain,
                 [partial(reader, run) for reader in readers],
-                (self.weights, base + shift * tile.columns),
+                lambda step, n: panel(step + shift, n),
                 [stream.from_step(shift) for stream in streams],
             )
         return sums
 
-    def _fetch_for_row(self, at: _Pass, row: Dim, first_step: Dim) -> list[Stream]:
+    def _fetch_for_row(self, at: Pass, row: Dim, first_step: Dim) -> list[Stream]:
         """Fetches a row's result and residuals, and gives the next tile's row as a stream."""
         kernel, tile, group = self.kernel, self.tile, self.kernel.group
         index = self.product.result(at.batch, self.band.row(row), at.panel * tile.columns)
@@ -264,20 +203,15 @@ class _Contraction:
         lines = tile.rows * tile.dtype.size / CACHE_LINE
         return [Stream(kernel.buffers[source], start - first_step * tile.rows, tile.rows, lines)]
 
-    def _epilogue(self, at: _Pass, top: Dim, place: Dim) -> None:
-        k, tile, batches = self.k, self.tile, self.product.batch
-        column = at.panel * tile.columns
-        gains = (
-            dims.product(batches) * self.depth + indices.flatten(at.batch, batches)
-        ) * self.panels * tile.columns + column
-        with k.loop(0, dims.minimum(at.height - top, tile.rows), "row") as r:
+    def _epilogue(self, at: Pass, top: Dim, rows: Dim, place: Dim) -> None:
+        k, tile, column = self.k, self.tile, at.panel * self.tile.columns
+        with k.loop(0, rows, "row") as r:
             row = self.band.row(top + r)
 
             def finish(site: Site, n: Dim) -> None:
-                total = k.load(self.totals, place + r * tile.columns + n, tile.width)
-                if tile.form.excess(self.left.dtype):
-                    total -= k.load(self.weights, gains + n, tile.width)
-                site.finish(self.product.result(at.batch, row, column + n + site.lane), total)
+                sums = k.load(self.totals, place + r * tile.columns + n, tile.width)
+                index = self.product.result(at.batch, row, column + n + site.lane)
+                site.finish(index, self.columns.total(at, n, sums))
 
             count = tile.columns_from(column, self.product.columns)
             self.kernel.sweep(0, count, tile.width, finish)

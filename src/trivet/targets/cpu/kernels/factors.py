@@ -40,7 +40,7 @@ class Form:
 
     def excess(self, given: DType) -> int:
         """What is added to a left factor of the `given` type, so that it fits this form's."""
-        return self.left.lowest - given.lowest if self.pack == 4 else 0
+        return int(self.left.lowest - given.lowest) if self.pack == 4 else 0
 
     def words(self, runs: Array) -> Array:
         """Weights `[batch, runs, factors, n]` as `[batch, words, n]`. A run ends with a word."""

@@ -113,19 +113,16 @@ class _Patches:
             start = block * CONTRACTION_BLOCK
             base = ((panel * self.points + point) * self.channels + start) * tile.columns
             with k.loop(0, tiles, "tile") as number:
-                window = self.band.next_window(point * tiles + number, self.points * tiles, length)
+                ahead = self.band.next_window(point * tiles + number, self.points * tiles, length)
                 following = base + length * tile.columns
-                ahead = [
-                    next_block(k, tile, self.weights, following, length, number, tiles),
-                    *window,
-                ]
+                ahead.append(next_block(k, tile, self.weights, following, length, number, tiles))
 
                 def multiply(done: Dim, rows: int) -> None:
                     top, sums = number * tile.rows + done, Accumulators(k, tile, rows)
                     first = top * self.pitch + point * self.depth + start
                     left = [partial(self._value, first + r * self.pitch) for r in range(rows)]
                     grain = tile.grain(rows, self.channels)
-                    sums.run((0, length), grain, left, (self.weights, base), ahead)
+                    sums.run((0, length), grain, left, tile.panel(k, self.weights, base), ahead)
                     sums.add_to(self.products, top * stride + point * tile.columns, stride, block)
 
                 total = None if self.band.spare_rows else self.band.total

@@ -39,7 +39,7 @@ def of_direct_rows(unit: VectorUnit, product: Product, tile: Tile) -> tuple[Dim,
     across = batch * dims.ceil_div(panels, together)
     wanted = dims.minimum(dims.ceil_div(2 * THREADS, across), work * together // _LEAST_WORK)
     bands = dims.maximum(bands, dims.minimum(wanted, tiles // _LEAST_TILES))
-    return dims.ceil_div(tiles, bands), together
+    return dims.maximum(dims.ceil_div(tiles, bands), 1), together
 
 
 def box(unit: VectorUnit, product: Product, tile: Tile, beside: int = 0) -> Dim:

@@ -25,6 +25,9 @@ _PER_TURN = 24
 _MANY_ROWS, _MANY_COLUMNS = 2520, 192
 """What a free axis is taken to be. Every tile divides these."""
 
+Panel = Callable[[Dim, int], Expr]
+"""One of the vectors of the right operand at a step along the depth."""
+
 
 @dataclass(frozen=True)
 class Tile:
@@ -50,6 +53,12 @@ class Tile:
         if total % self.width == 0:
             return dims.minimum((total - first) // self.width, self.vectors) * self.width
         return dims.minimum(total - first, self.columns)
+
+    def panel(self, k: KernelBuilder, words: Buffer, start: Dim) -> Panel:
+        """A panel that lies in memory step by step."""
+        return lambda step, n: k.load(
+            words, start + step * self.columns + n * self.width, self.width
+        )
 
     def cycles(self, rows: int) -> float:
         """For one step along the depth. Loads are not quite free even when they fit."""
@@ -157,25 +166,23 @@ class Accumulators:
         steps: tuple[Dim, Dim],
         grain: int,
         left: Sequence[Callable[[Dim], Expr]],
-        panel: tuple[Buffer, Dim],
+        panel: Panel,
         streams: Sequence[Stream],
     ) -> None:
-        """Multiplies each row's `left` words by a panel, over a range of steps, `grain` at a time."""
-        k, (weights, offset), columns = self._k, panel, self._tile.columns
+        """Multiplies each row's `left` words by a panel, over some steps, `grain` at a time."""
+        k = self._k
         with k.loop(steps[0] // grain, steps[1] // grain, "turn") as turn:
             for step in (turn * grain + n for n in range(grain)):
-                self._step(left, step, weights, offset + step * columns)
+                self._step(left, panel, step)
             for buffer, start, pace, lines in streams:
                 count = max(math.ceil(lines * grain), 1)
                 for n in range(count):
                     at = start + turn * grain * pace + n * (grain * pace // count)
                     k.prefetch(buffer, at, soon=False)
 
-    def _step(
-        self, left: Sequence[Callable[[Dim], Expr]], step: Dim, panel: Buffer, offset: Dim
-    ) -> None:
+    def _step(self, left: Sequence[Callable[[Dim], Expr]], panel: Panel, step: Dim) -> None:
         k, tile = self._k, self._tile
-        right = [k.load(panel, offset + n * tile.width, tile.width) for n in range(tile.vectors)]
+        right = [panel(step, n) for n in range(tile.vectors)]
         for word, sums in zip(left, self._sums, strict=True):
             element = k.broadcast(word(step), tile.width)
             for cell, vector in zip(sums, right, strict=True):
