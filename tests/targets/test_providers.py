@@ -74,7 +74,7 @@ def few_rows(s):
 def conv(s):
     dtype, groups = some_float(s), s.pick((1, 1, 2, 3))
     inner = s.pick((1, 3, 8, 17, 29, 64, 86))
-    outer = s.pick((2, 5, 16, 17, 33, 64, 65) if groups == 1 or inner > 8 else (9, 16, 17, 65))
+    outer = s.pick((5, 16, 17, 33, 64, 65) if groups == 1 or inner > 8 else (9, 16, 17, 65))
     image = [s.size((1, 2, 5, 7, 13)) for _ in range(s.pick((1, 2, 2)))]
     x = operand(s, dtype, (s.size((1, 2)), *image, groups * inner))
     padded, taps, strides, dilations = sliding(s, x, range(1, x.rank - 1))
@@ -139,6 +139,19 @@ def long_depthwise(s):
     x = s.tensor(f32, (1, *(n + s.size((1, 9)) for n in taps), groups))
     ones = [1] * len(taps)
     return ops.conv(x, operand(s, f32, (*taps, 1, groups), constant=0.5), ones, ones, groups)
+
+
+def few_outputs(s, outputs=1):
+    above = [s.size((1, 3)) for _ in range(s.pick((0, 1, 1, 2)))]
+    channels = s.pick((16, 17, 40, 86))
+    x = operand(s, f32, (s.size((1, 2)), *above, s.size((41, 64, 129, 260)), channels))
+    padded, taps, strides, dilations = sliding(s, x, range(1, x.rank - 1))
+    w = operand(s, f32, (*taps, channels, outputs), constant=0.8)
+    return epilogue(s, ops.conv(padded, w, (*strides[:-1], 1), dilations))
+
+
+def several_outputs(s):
+    return few_outputs(s, s.pick((2, 3, 4)))
 
 
 def integer_depthwise(s):
@@ -282,6 +295,8 @@ FAMILIES = {  # how many cases to draw, and the provider that each tier must giv
     paired_channels: (2, "stencils"),
     small_groups: (3, None),
     long_depthwise: (2, "stencils"),
+    few_outputs: (3, "pixels"),
+    several_outputs: (3, None),
     integer_depthwise: (1, "stencils"),
     overlapping_pool: (4, "stencils"),
     integer_dot: (4, "loops"),

@@ -17,6 +17,7 @@ from trivet.targets.cpu.kernels import (
     columns,
     contraction,
     patches,
+    pixels,
     rows,
     stencils,
     transposes,
@@ -35,6 +36,14 @@ def _tier(precedence: int, isa: Isa, unit: VectorUnit) -> Tier:
             partial(attention.build, unit),
             dtypes=floats,
             scratch="one head's keys and values, and a strip of scores",
+        ),
+        provider(
+            f"{unit.name}.pixels",
+            {ops.conv: 1},
+            partial(pixels.build, unit),
+            partial(pixels.objection, unit),
+            dtypes=frozenset({dtypes.f32}),
+            scratch="a plane of one strip for each input channel",
         ),
         provider(
             f"{unit.name}.stencils",

@@ -7,7 +7,7 @@ it comes to them, and they are kept only if another strip follows.
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from trivet.ir import dims, indices
@@ -15,6 +15,7 @@ from trivet.ir.dims import Dim
 from trivet.kir import elementary
 from trivet.kir.nodes import THREADS, Buffer, Expr
 from trivet.kir.summation import CONTRACTION_BLOCK, SUM_LANES, across
+from trivet.ops.views import locate
 from trivet.plan.providers import Lowering, Query
 from trivet.targets.cpu.kernels import panels
 from trivet.targets.cpu.kernels.rows import fold_lanes
@@ -120,7 +121,7 @@ class _Attention:
     def _multiply(
         self,
         left: _Matrix,
-        right: list[_Matrix],
+        right: Sequence[_Matrix],
         result: _Matrix,
         height: int,
         depth: Dim,
@@ -251,7 +252,7 @@ class _Attention:
             offset = indices.flatten(index, kernel.group.output.shape)
             self.k.prefetch(kernel.output, offset, soon=False)
             for operand in (self.q, self.keys, self.values):
-                stored, offset = panels.locate(operand, (*self.next_head, row, n * line))
+                stored, offset = locate(operand, (*self.next_head, row, n * line))
                 if stored in kernel.buffers:
                     self.k.prefetch(kernel.buffers[stored], offset, soon=False)
 
@@ -269,8 +270,8 @@ class _Attention:
                         )
                         site = self.kernel.site(width, left)
                         at = (*self.head, key + step, column + n + site.lane)
-                        row = k.broadcast(site.read(self.values, at), width)
-                        k.store(self.packed_values, start + step * shape.columns + n, row)
+                        value = k.broadcast(site.read(self.values, at), width)
+                        k.store(self.packed_values, start + step * shape.columns + n, value)
 
                 def tile(top: Dim, height: int) -> None:
                     left = self.scores, top * self.stride + key, self.stride

@@ -18,7 +18,7 @@ from trivet.ir.dtypes import DType
 from trivet.ir.graph import Node, Value
 from trivet.ir.indices import Index
 from trivet.kir.nodes import Expr
-from trivet.targets.cpu.kernels.panels import locate
+from trivet.ops.views import locate
 from trivet.targets.generic.nest import WORKGROUP_ELEMENTS, each_row
 from trivet.targets.generic.site import GroupKernel, Site, destination
 
