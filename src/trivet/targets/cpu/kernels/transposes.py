@@ -113,7 +113,7 @@ class _Transposes:
         k, width = self.k, self.width
         self._compute(0, count)
         columns = [k.load(self.square, min(n, count - 1) * width, width) for n in range(_SHORT)]
-        halves = [k.shuffle(*columns[n : n + 2], range(2 * width)) for n in (0, 2)]
+        low, high = (k.shuffle(columns[n], columns[n + 1], range(2 * width)) for n in (0, 2))
 
         def store(rows: Site) -> None:
             for first in range(0, count * width, width):
@@ -121,12 +121,13 @@ class _Transposes:
                 left = None if rows.mask is None else self.rows % width * count - first
                 if left is None or not dims.at_most(left, 0):
                     site = self.kernel.site(width, left)
-                    self._write(site, self.top * count + first, k.shuffle(*halves, picks))
+                    self._write(site, self.top * count + first, k.shuffle(low, high, picks))
 
         self._either(self.height, self.rows, store)
 
     def _turn(self, left: Dim) -> None:
-        k, width, count = self.k, self.width, self.width
+        k, width = self.k, self.width
+        count: Dim = width
         if self.columns % width != 0:
             count = k.named(dims.minimum(self.columns - left, width), "count")
         self._compute(left, count)
