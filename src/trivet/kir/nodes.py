@@ -310,6 +310,7 @@ class Kernel:
         return offsets, size
 
 
+LOOPS = (Loop, While)
 _NESTING = (Loop, While, If)
 _INDEXING = (Evaluate, Load, Store, Prefetch)
 

@@ -7,7 +7,7 @@ failed, with the culprit in `found`.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 
 from trivet.ir import dims, dtypes
 from trivet.ir.dims import Dim, Symbol
@@ -18,10 +18,13 @@ from trivet.kir.semantics import DOTS
 from trivet.plan.providers import Isa
 from trivet.targets.cpu.llvm.arithmetic import arithmetic
 from trivet.targets.cpu.llvm.dots import dot
+from trivet.targets.cpu.llvm.inductions import Inductions
 from trivet.targets.cpu.llvm.system import system
 from trivet.targets.cpu.llvm.writer import Writer, literal, suffix, type_name
 
 _TUNING = {"avx512f": "skylake-avx512", "avx2": "skylake"}
+_HOT = ', !prof !{!"branch_weights", i32 1000, i32 1}'
+"""Says that a loop turns often, so that the register allocator spills outside it."""
 _Way = tuple[dict[Variable, str], str]
 """One of the two ways into a block: the variables' values on it, and the label that it leaves."""
 
@@ -44,6 +47,7 @@ class _Function:
         self._soft = softfloat.REPLACEMENTS if isa.features.isdisjoint({"fma", "neon"}) else {}
         self._values: dict[Expr | Buffer, str] = {}
         self._variables: dict[Variable, str] = {}
+        self._inductions: Inductions | None = None
 
     def text(self, kernel: Kernel, plain: bool) -> str:
         w = self._w
@@ -106,10 +110,8 @@ class _Function:
             case nodes.Prefetch(buffer, index, soon):
                 hints = [("i32", number) for number in ("0", "3" if soon else "2", "1")]
                 w.call("void", "prefetch.p0", ("ptr", self._address(buffer, index)), *hints)
-            case nodes.Loop():
-                self._loop(statement)
-            case nodes.While(running, body):
-                self._repeat(self._variables[running], body, lambda: self._variables[running])
+            case nodes.Loop() | nodes.While():
+                self._repeat(statement)
             case nodes.If():
                 self._branch(statement)
             case nodes.Fail(check, found):
@@ -158,6 +160,8 @@ class _Function:
         advance = f"getelementptr {type_name(_in_memory(buffer, 1))}, ptr"
         if isinstance(where, Expr):
             return w.value(f"{advance} {address}, {type_name(where.type)} {self._get(where)}")
+        if self._inductions:
+            address, where = self._inductions.follow(address, buffer, where)
         displacement = dims.constant_term(where)
         for part in (where - displacement, displacement):
             if part != 0:
@@ -203,47 +207,39 @@ class _Function:
 
     # Control
 
-    def _loop(self, loop: nodes.Loop) -> None:
-        w, counter = self._w, Variable("counter", Type(dtypes.i64))
-        start, stop = w.index(loop.start), w.index(loop.stop)
-        self._variables[counter] = start
-
-        def advance() -> str:
-            self._variables[counter] = w.value(f"add nsw i64 {self._variables[counter]}, 1")
-            return w.value(f"icmp ne i64 {self._variables[counter]}, {stop}")
-
-        def enter() -> None:
-            w.define(loop.counter, self._variables[counter])
-
-        sure = isinstance(loop.start, int) and isinstance(loop.stop, int) and loop.start < loop.stop
-        entered = None if sure else w.value(f"icmp slt i64 {start}, {stop}")
-        self._repeat(entered, loop.body, advance, counter, enter)
-
-    def _repeat(
-        self,
-        entered: str | None,
-        body: nodes.Block,
-        goes_on: Callable[[], str],
-        counter: Variable | None = None,
-        enter: Callable[[], None] = lambda: None,
-    ) -> None:
-        """A loop that is `entered` on a condition, or always."""
+    def _repeat(self, loop: nodes.Loop | nodes.While) -> None:
         w, outside, before = self._w, self._w.label, dict(self._variables)
-        head, end = w.name("loop"), w.name("end")
-        assigned = (s.variable for s in nodes.walk(body) if isinstance(s, nodes.Assign))
-        carried = {v: w.name() for v in (*assigned, counter) if v is not None and v in before}
+        head, end, entered = w.name("loop"), w.name("end"), self._entered(loop)
+        assigned = (s.variable for s in nodes.walk(loop.body) if isinstance(s, nodes.Assign))
+        carried = {variable: w.name() for variable in assigned if variable in before}
         self._variables.update(carried)
         with w.scope(head, repeats=True) as lines:
-            enter()
-            self._block(body)
-            w.do(f"br i1 {goes_on()}, label %{head}, label %{end}")
+            if isinstance(loop, nodes.Loop):
+                self._inductions = inductions = Inductions(w, loop)
+                self._block(loop.body)
+                again, opening = inductions.advance(), inductions.head(outside, w.label)
+            else:
+                self._block(loop.body)
+                again, opening = self._variables[loop.running], []
+            hot = _HOT if self._inductions and self._inductions.innermost else ""
+            w.do(f"br i1 {again}, label %{head}, label %{end}{hot}")
+        self._inductions = None
         ways = [(before, outside), (self._variables, w.label)]
         w.do(f"br i1 {entered}, label %{head}, label %{end}" if entered else f"br label %{head}")
         w.begin(head)
-        for variable, name in carried.items():
-            w.do(f"{name} = {_phi(variable, ways)}")
+        for line in [f"{name} = {_phi(v, ways)}" for v, name in carried.items()] + opening:
+            w.do(line)
         w.lines.extend(lines)
-        self._join(end, [v for v in before if v is not counter], ways if entered else ways[1:])
+        self._join(end, before, ways if entered else ways[1:])
+
+    def _entered(self, loop: nodes.Loop | nodes.While) -> str | None:
+        """The condition for a first turn, unless there always is one."""
+        if isinstance(loop, nodes.While):
+            return self._variables[loop.running]
+        if isinstance(turns := loop.stop - loop.start, int) and turns > 0:
+            return None
+        start, stop = self._w.index(loop.start), self._w.index(loop.stop)
+        return self._w.value(f"icmp slt i64 {start}, {stop}")
 
     def _branch(self, branch: nodes.If) -> None:
         w, before, end = self._w, self._variables, self._w.name("end")

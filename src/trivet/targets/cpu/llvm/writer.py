@@ -68,11 +68,17 @@ class Writer:
         self._numbers = itertools.count()
         self._scopes = [Scope(repeats=False)]
         self._symbols: dict[Symbol, tuple[str, int]] = {}
+        self._read: set[Symbol] = set()
         self.label = "entry"
 
     @property
     def lines(self) -> list[str]:
         return self._scopes[-1].lines
+
+    @property
+    def depth(self) -> int:
+        """How many scopes enclose the open one."""
+        return len(self._scopes) - 1
 
     def definition(self, head: str, result: str) -> str:
         """The whole function, which ends by returning `result`."""
@@ -87,11 +93,11 @@ class Writer:
         self._scopes[depth].lines.append(f"  {name} = {instruction}")
         return name
 
-    def shared(self, instruction: str, depth: int = -1) -> str:
+    def shared(self, instruction: str) -> str:
         """Like `value`, for an instruction that need not be repeated within a block."""
-        known = self._scopes[depth].shared
+        known = self._scopes[-1].shared
         if instruction not in known:
-            known[instruction] = self.value(instruction, depth)
+            known[instruction] = self.value(instruction)
         return known[instruction]
 
     def do(self, instruction: str) -> None:
@@ -121,15 +127,19 @@ class Writer:
         self._scopes.pop()
 
     def define(self, symbol: Symbol, value: str) -> None:
-        self._symbols[symbol] = value, len(self._scopes) - 1
+        self._symbols[symbol] = value, self.depth
+
+    def was_read(self, symbol: Symbol) -> bool:
+        return symbol in self._read
 
     def index(self, index: Dim) -> str:
         """An i64 for an index, with each part computed outside every loop that it can be."""
         if isinstance(index, int):
             return str(index)
         if isinstance(index, Symbol):
+            self._read.add(index)
             return self._symbols[index][0]
-        scopes, depth = self._scopes, self._depth(index)
+        scopes, depth = self._scopes, self.depth_of(index)
         while depth + 1 < len(scopes) and index not in scopes[depth].indices:
             if scopes[depth + 1].repeats:
                 break
@@ -138,14 +148,11 @@ class Writer:
             self._scopes = scopes[: depth + 1]
             scopes[depth].indices[index] = self._compute(index)
             self._scopes = scopes
-        result = scopes[depth].indices[index]
-        if any(scope.repeats for scope in scopes[depth + 1 :]):
-            # Seeing through to the outer loops doubles LLVM's time, all in strength reduction.
-            return self.shared(f"freeze i64 {result}", depth)
-        return result
+        return scopes[depth].indices[index]
 
-    def _depth(self, index: dims.Polynomial) -> int:
-        return max([self._symbols[symbol][1] for symbol in index.symbols], default=0)
+    def depth_of(self, index: Dim) -> int:
+        """That of the outermost scope in which an index is known."""
+        return max([self._symbols[symbol][1] for symbol in dims.symbols(index)], default=0)
 
     def _compute(self, index: dims.Polynomial) -> str:
         if isinstance(index, Operation):
@@ -153,11 +160,11 @@ class Writer:
         if len(index.terms) > 1:
             last = index.terms[-1]
             if last[0]:  # a constant stays last, where it becomes the displacement of an address
-                last = max(reversed(index.terms), key=lambda term: max(map(self._depth, term[0])))
+                last = max(reversed(index.terms), key=lambda term: max(map(self.depth_of, term[0])))
             part = dims.from_terms([last])
             return self.value(f"add i64 {self.index(index - part)}, {self.index(part)}")
         ((monomial, coefficient),) = index.terms
-        *others, innermost = sorted(monomial, key=self._depth)
+        *others, innermost = sorted(monomial, key=self.depth_of)
         factor = self.index(coefficient * dims.product(others))
         return self.value(f"mul i64 {self.index(innermost)}, {factor}")
 
