@@ -50,7 +50,7 @@ def _tier(precedence: int, isa: Isa, unit: VectorUnit) -> Tier:
             {ops.conv: 1, integer_conv: 1, ops.reduce_window: 1},
             partial(stencils.build, unit),
             partial(stencils.objection, unit),
-            dtypes=floats | {dtypes.i32},
+            dtypes=semantics.NUMBER,
             scratch="a ring of input rows, and the weights of a few vectors of channels",
         ),
         provider(

@@ -12,7 +12,7 @@ from contextlib import ExitStack, contextmanager
 from functools import cache
 
 from trivet import ops
-from trivet.ir import dims, dtypes, indices
+from trivet.ir import dims, indices
 from trivet.ir.dims import Dim
 from trivet.ir.dtypes import DType
 from trivet.ir.graph import Node
@@ -165,8 +165,8 @@ class _Convolution(_Stencil):
         self.w = w = anchor.inputs[1]
         inner, outer = w.shape[-2], w.shape[-1] // anchor["groups"]
         assert isinstance(inner, int) and isinstance(outer, int)
-        # Bytes are multiplied as floats, which hold every sum of a block exactly.
-        held = w.dtype if w.dtype.size >= 4 else dtypes.f32
+        assert isinstance(anchor.op, ops.Contraction)
+        held = anchor.op.factor_type(anchor)
         super().__init__(Strips(kernel, width, held, inner, outer), anchor.output.dtype)
         self.start, self.block = self.k.constant(0, held, width), CONTRACTION_BLOCK
         self.weights = self.k.local("weights", held, self.strips.chunk * self.depth * width)
