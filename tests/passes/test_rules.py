@@ -51,6 +51,7 @@ def attended(x, bias):
         (lambda x: ops.concat([turned(x), turned(x)], 0), "concat transpose"),
         (lambda x: ops.pad(turned(x), [1, 0, 0], [0, 2, 0]), "pad transpose"),
         (lambda x: ops.narrow(turned(x), 1, 1, 2), "slice transpose"),
+        (lambda x: ops.cumulate(turned(x), ops.SUM, 2), "cumulate transpose"),
         (lambda x: ops.reduce(turned(x), ops.SUM, [0]), "reduce transpose"),
         (lambda x: ops.reduce(turned(x), ops.SUM, [2]), "reduce"),
         (lambda x: transpose(reshape(turned(x), (12, 2)), [1, 0]), "reshape"),

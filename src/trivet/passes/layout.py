@@ -31,7 +31,8 @@ def elementwise(node: Node) -> Value | None:
 
 
 @RULES.on(ops.concat)
-def concat(node: Node) -> Value | None:
+@RULES.on(ops.cumulate)
+def along_one_axis(node: Node) -> Value | None:
     if (order := _shared_order(node.inputs)) is None:
         return None
     return ops.transpose(again(node, _undone(node.inputs, order), axis=order[node["axis"]]), order)

@@ -72,10 +72,6 @@ class Study:
             start = axis
         return range(start, stop)
 
-    def scattered(self, axis: int) -> int:
-        """How many accesses a vector along an axis would have to gather."""
-        return sum(dims.slope(x, self._axes[axis]) not in (-1, 0, 1) for x in self._accesses)
-
     def cuts(self, split: int) -> list[int]:
         """Where along the last axis a part or a margin starts, if it alone is from `split` on."""
         if split != len(self._axes) - 1:

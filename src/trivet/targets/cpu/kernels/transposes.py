@@ -7,11 +7,15 @@ The result is then a stack of matrices, whose columns are computed and whose row
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import cache, partial
 
 from trivet import ops
 from trivet.ir import dims, indices
-from trivet.ir.dims import Dim
+from trivet.ir.dims import Dim, Symbol
+from trivet.ir.graph import Value
+from trivet.kir import nodes
 from trivet.kir.nodes import Expr
+from trivet.ops.contract import replaced
 from trivet.passes.groups import Group
 from trivet.plan.providers import Lowering, Query
 from trivet.targets.cpu.kernels.panels import transpose
@@ -50,8 +54,18 @@ def _rows(group: Group) -> range:
     if narrow and dims.at_most(dims.product(shape[study.run(value.rank).start :]), _SHORT):
         return study.run(long[-1] + 1)
     last = max(axis for axis, size in enumerate(shape) if size != 1)
-    best = min(reversed(long), key=study.scattered)
-    return study.run(best + 1) if study.scattered(best) < study.scattered(last) else range(0)
+    gathers = cache(partial(_gathers, group, value))
+    best = min(reversed(long), key=gathers) if gathers(last) else last
+    return study.run(best + 1) if gathers(best) < gathers(last) else range(0)
+
+
+def _gathers(group: Group, value: Value, axis: int) -> int:
+    """How many loads of a vector along an axis would not be of consecutive elements."""
+    probe, index = GroupKernel(group), indices.coordinates(value.shape)
+    site = probe.site(_SHORT, Symbol("count"))
+    site.read(value, replaced(index, axis, index[axis] + site.lane))
+    loads = (x for x in nodes.walk(probe.k.statements()) if isinstance(x, nodes.Load))
+    return sum(isinstance(load.index, Expr) for load in loads)
 
 
 class _Transposes:
