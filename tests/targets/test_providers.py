@@ -239,7 +239,7 @@ def pool(s):
 def overlapping_pool(s):
     dtype, by = s.pick((f32, f32, f64, f16, dtypes.u8)), s.pick((ops.SUM, ops.MAX, ops.MIN))
     shape = s.size((1, 2)), s.size((1, 5, 19)), s.size((5, 17, 40)), s.size((4, 17, 130))
-    margins, (stride, dilation) = (0, 2, 2, 0), s.pick([(1, 1), (2, 1), (1, 2)])
+    margins, (stride, dilation) = (0, 3, 3, 0), s.pick([(1, 1), (2, 1), (1, 2)])
     padded = ops.pad(operand(s, dtype, shape), margins, margins, s.tensor(dtype, ()))
     window = (1, s.pick((1, 2, 4)), 3, 1), (1, s.pick((1, 3)), stride, 1), (1, 1, dilation, 1)
     return epilogue(s, ops.reduce_window(padded, by, *window))

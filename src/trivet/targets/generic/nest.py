@@ -20,6 +20,8 @@ WORKGROUP_ELEMENTS = 1 << 14
 """About as much light work as it takes to pay for handing it to another thread."""
 _SHORT = 3
 """An innermost axis of up to this many elements is unrolled, as a vector would be mostly empty."""
+_CUTS = 7
+"""A row is cut no more often than this, as each piece has its own copy of the code."""
 
 
 def build(query: Query, width: int = 1) -> Lowering:
@@ -31,10 +33,8 @@ def build(query: Query, width: int = 1) -> Lowering:
         site.write(index, site.read(value, index), value.shape)
 
     study = Study(group, value)
-    split = study.run(value.rank).start
-    for_each(
-        kernel, value.shape, split, width, reads_per_element(group), element, study.cuts(split)
-    )
+    split, cost = study.run(value.rank).start, reads_per_element(group)
+    for_each(kernel, value.shape, split, width, cost, element, study.cuts(split))
     return kernel.finish()
 
 
@@ -113,7 +113,7 @@ def for_each(
                 at(kernel.site(), position)
         elif isinstance(length, int) and whole and cuts is not None and width > 1:
             inside = [cut for cut in cuts if 0 < cut < length]
-            for start, stop in pairwise([0, *inside, length]):
+            for start, stop in pairwise([0, *(inside if len(inside) <= _CUTS else ()), length]):
                 _cover(kernel, start, stop, width, at)
         elif whole:
             kernel.sweep(0, length, width, at)

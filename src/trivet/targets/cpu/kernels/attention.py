@@ -158,18 +158,7 @@ class _Attention:
             whole = k.index(left) > self.wide // 2
             vectors = k.bind(k.select(whole, self.wide, k.index(left)), "vectors")
             with self.kernel.provided(-self.nth), k.loop(0, vectors, "vector") as vector:
-                panels.pack(
-                    self.kernel,
-                    replace(self.mixing, vectors=1),
-                    self.keys,
-                    lambda step, n: (*self.head, key + vector * width + n, step),
-                    (
-                        self.depth,
-                        width if self.count % columns == 0 else self.count - key - vector * width,
-                    ),
-                    self.packed_keys,
-                    (self.keeps * key + vector * width) * self.steps,
-                )
+                self._pack_keys(key, vector * width)
             rest = self.count % columns
             if rest == 0 or (isinstance(rest, int) and rest > self.wide // 2 * width):
                 self._score_tiles(key, 0, self.wide)
@@ -182,6 +171,18 @@ class _Attention:
                 self._scale(key, self.wide, None)
         with k.loop(self.count // columns * self.wide, self.padded // width, "vector") as vector:
             self._scale(vector * width, 1, self.count - vector * width)
+
+    def _pack_keys(self, key: Dim, offset: Dim) -> None:
+        """Packs one vector of the panel that starts at `key`."""
+        first, tile = key + offset, replace(self.mixing, vectors=1)
+        whole = self.count % (self.wide * self.width) == 0
+
+        def index(step: Dim, n: Dim) -> indices.Index:
+            return *self.head, first + n, step
+
+        shape = self.depth, self.width if whole else self.count - first
+        start = (self.keeps * key + offset) * self.steps
+        panels.pack(self.kernel, tile, self.keys, index, shape, self.packed_keys, start)
 
     def _score_tiles(self, key: Dim, offset: Dim, vectors: int) -> None:
         width, start = self.width, self.keeps * key + offset
@@ -219,9 +220,8 @@ class _Attention:
         k, scores, per_row, width = self.k, self.scores, self.per_row, self.width
         # Each stage has a loop of its own, so that one row's last steps overlap the next's first.
         with k.loop(0, self.height, "row") as row:
-            k.store(
-                per_row, row * width, across(k, [k.load(per_row, row * width, width)], _greater)
-            )
+            lanes = k.load(per_row, row * width, width)
+            k.store(per_row, row * width, across(k, [lanes], _greater))
         with k.loop(0, self.height, "row") as row:
             most = k.load(per_row, row * width)
 
