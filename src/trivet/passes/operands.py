@@ -17,10 +17,12 @@ from trivet.ops.views import Permutation, Reindex
 
 _DEEPEST = 20
 """The most views that are looked through."""
+_MOST_PADS = 8
 _MOST_PARTS = 8
 _MOST_ARITHMETIC = 6
 FEW_CHANNELS = 4
 """So few are staged quickly even where each lies in a plane of its own, as an image's do."""
+_JOINS = (ops.pad, ops.concat)
 _SLOW = (ops.divide, ops.sqrt, ops.remainder, ops.modulo, ops.integer_power, ops.gather)
 
 
@@ -52,9 +54,6 @@ def is_prologue(nodes: Sequence[Node], path: Sequence[tuple[Node, int]]) -> bool
     )
 
 
-_JOINS = (ops.pad, ops.concat)
-
-
 def _convolves(node: Node) -> bool:
     return isinstance(node.op, Conv) or node.op is ops.winograd
 
@@ -67,21 +66,24 @@ def _mixes_channels(node: Node) -> bool:
 
 
 def _pixels(value: Value, joins: bool, depth: int) -> list[Value]:
+    """What is stored when `value` is staged, under `depth` pads. A join counts as all of them."""
     source, spacing = _beneath(value, every_axis=not (joins and depth))
-    node = source.node
-    opens = node is not None and depth < _MOST_PARTS
-    opens = opens and node is not None and (node.op is ops.pad or (joins and _few_parts(node)))
-    if spacing != 1 and not dims.at_most(value.shape[-1], FEW_CHANNELS) and (depth or opens):
+    opened = source.node if depth < _MOST_PADS and _opens(source.node, joins) else None
+    if spacing != 1 and not dims.at_most(value.shape[-1], FEW_CHANNELS) and (depth or opened):
         return [value]  # which is a transpose, and is best done once
-    if node is None or not opens:
+    if opened is None:
         return [source]
-    if node.op is ops.pad:
-        return [*_pixels(node.inputs[0], joins, depth + 1), node.inputs[1]]
-    return [x for part in node.inputs for x in _pixels(part, joins, _MOST_PARTS)]
+    if opened.op is ops.pad:
+        return [*_pixels(opened.inputs[0], joins, depth + 1), opened.inputs[1]]
+    return [x for part in opened.inputs for x in _pixels(part, joins, _MOST_PADS)]
 
 
-def _few_parts(node: Node) -> bool:
-    return node.op is ops.concat and len(node.inputs) <= _MOST_PARTS
+def _opens(node: Node | None, joins: bool) -> bool:
+    if node is None:
+        return False
+    return node.op is ops.pad or (
+        joins and node.op is ops.concat and len(node.inputs) <= _MOST_PARTS
+    )
 
 
 def _strided(value: Value) -> Value:

@@ -8,23 +8,22 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import replace
 
 from trivet import ops
 from trivet.ir import dims, dtypes, indices
 from trivet.ir.dims import Dim
 from trivet.ir.graph import Role, Value
 from trivet.ir.indices import Index
-from trivet.kir.nodes import THREADS, Expr
-from trivet.ops.contractions import Product, Window
+from trivet.kir.nodes import Expr
+from trivet.ops.contractions import Product
 from trivet.ops.views import beneath, locate
 from trivet.passes.operands import FEW_CHANNELS
+from trivet.targets.cpu.kernels.boxes import MOST_ROWS, box_axes
 from trivet.targets.cpu.kernels.factors import Form
 from trivet.targets.cpu.kernels.tiles import Stream, Tile
 from trivet.targets.generic.site import GroupKernel, Site
 
-MOST_ROWS = 256
-_WIDEST_BOX = 64
 _MOST_STREAMS = 3
 
 
@@ -81,39 +80,6 @@ class DirectBand:
         return self._product.left(self._batch, self.row(n), depth)
 
 
-@dataclass(frozen=True)
-class _Axis:
-    """One axis of a box of rows, and of its window in scratch.
-
-    The window holds each pixel once, or, where taps lie far `apart`, the box's pixels for each tap.
-    """
-
-    window: Window
-    rows: Dim
-    box: Dim
-    apart: bool
-
-    def span(self, count: Dim) -> Dim:
-        """The positions in scratch that `count` rows need."""
-        return self.window.taps * self.box if self.apart else self.window.span(count)
-
-    def position(self, row: Dim, tap: Dim) -> Dim:
-        return tap * self.box + row if self.apart else self.window.pixel(row, tap)
-
-
-def lies_apart(product: Product) -> list[bool]:
-    """For each axis, whether a usual box has a smaller window when each tap is held apart."""
-    sliding = sum(window.taps != 1 for window in product.windows)
-    box = round(MOST_ROWS ** (1 / max(sliding, 1)))
-    return [dims.at_most(w.taps * box + 1, w.span(box)) for w in product.windows]
-
-
-def staged_factors(product: Product) -> Dim:
-    """About how many factors a staged band holds for each of its rows."""
-    pairs = zip(product.windows, lies_apart(product), strict=True)
-    return dims.product(w.taps if apart else w.stride for w, apart in pairs) * product.depth[-1]
-
-
 class StagedBand:
     """A box of at most `most_rows` rows, with a table of where each one's factors start."""
 
@@ -122,10 +88,10 @@ class StagedBand:
     ) -> None:
         self._kernel, self._product, self._left, self._tile = kernel, product, left, tile
         self._channels, form, k = product.depth[-1], tile.form, kernel.k
-        boxes = _boxes(product, most_rows)
-        self._axes = list(map(_Axis, product.windows, product.rows, boxes, lies_apart(product)))
+        self._axes = box_axes(product, most_rows)
         self._counts = [dims.ceil_div(axis.rows, axis.box) for axis in self._axes]
-        self.count, self.total = dims.product(self._counts), dims.product(boxes)
+        self.count = dims.product(self._counts)
+        self.total = dims.product(axis.box for axis in self._axes)
         self.most_rows = dims.minimum(self.total, MOST_ROWS)
         self.spare_rows = any(axis.rows % axis.box != 0 for axis in self._axes)
         self.spare_rows |= not isinstance(self.total, int)
@@ -145,10 +111,7 @@ class StagedBand:
     def enter(self, batch: Index, number: Dim) -> Dim:
         """Begins a band, and gives its height."""
         k = self._kernel.k
-        self._axes = [
-            _Axis(axis.window, axis.rows, k.named(axis.box, "box"), axis.apart)
-            for axis in self._axes
-        ]
+        self._axes = [replace(axis, box=k.named(axis.box, "box")) for axis in self._axes]
         spans = [axis.span(axis.box) for axis in self._axes]
         self._pitches = [
             k.named(dims.product(spans[after:]), "pitch") * self._channels
@@ -309,17 +272,3 @@ def _sources(value: Value, index: Index) -> Iterator[tuple[Value, Dim]]:
     elif node.op is ops.concat or node.op.role is Role.ELEMENTWISE:
         for operand in dict.fromkeys(node.inputs):
             yield from _sources(operand, index)
-
-
-def _boxes(product: Product, most_rows: Dim) -> list[Dim]:
-    """The size of a box along each axis. Cuts are even, and their number suits the threads."""
-    boxes: list[Dim] = []
-    for axis in reversed(range(len(product.rows))):
-        size = product.rows[axis]
-        has_halo = any(window.taps != 1 for window in product.windows[:axis])
-        parts = dims.ceil_div(size, dims.minimum(most_rows, _WIDEST_BOX) if has_halo else most_rows)
-        if not has_halo:
-            parts = dims.ceil_div(parts, THREADS) * dims.minimum(parts, THREADS)
-        boxes.append(1 if size == 1 else dims.maximum(dims.ceil_div(size, parts), 1))
-        most_rows = dims.maximum(dims.floor_div(most_rows, boxes[-1]), 1)
-    return boxes[::-1]

@@ -6,7 +6,7 @@ from trivet.ir import dims
 from trivet.ir.dims import Dim
 from trivet.kir.nodes import THREADS
 from trivet.ops.contractions import Product
-from trivet.targets.cpu.kernels.bands import MOST_ROWS, staged_factors
+from trivet.targets.cpu.kernels.boxes import MOST_ROWS, staged_factors
 from trivet.targets.cpu.kernels.tiles import Tile
 from trivet.targets.cpu.kernels.unit import VectorUnit
 
