@@ -41,6 +41,13 @@ def test_it_keeps_its_settings_and_external_data(tmp_path, monkeypatch, target):
         copy.run({"i": np.zeros(ROWS, np.int64), "b": table(rows=ROWS)})
 
 
+def test_only_threads_that_were_given_go_along(monkeypatch):
+    monkeypatch.setenv("TRIVET_THREADS", "3")
+    models = [trivet.load(lookup(), target="reference", threads=given) for given in (None, 2)]
+    monkeypatch.setenv("TRIVET_THREADS", "1")
+    assert [copied(model)._settings.threads for model in models] == [1, 2]
+
+
 def test_a_large_file_goes_by_its_path_until_that_is_gone(tmp_path):
     model = trivet.load(path := saved(tmp_path / "m.onnx", rows=ROWS), target="reference")
     assert len(pickle.dumps(model)) < 2000

@@ -1,6 +1,7 @@
 """What was compiled once is found again, for the very model that it was compiled from."""
 
 import os
+import resource
 import shutil
 import tracemalloc
 from pathlib import Path
@@ -14,6 +15,7 @@ from onnx_models import parse
 
 import trivet
 from trivet.runtime.cache import digests, edition
+from trivet.runtime.cache.folder import Folder
 from trivet.targets.cpu import isas
 
 pytestmark = pytest.mark.usefixtures("cache_folder")
@@ -60,6 +62,49 @@ def test_a_model_that_needs_a_call_keeps_a_variant_for_each():
         for axis in 0, 1:
             assert model.run({"x": x, "a": [axis]})["y"].tolist() == x.sum(axis).tolist()
         assert model.compilations == expected and model.explain().deferred
+
+
+def test_variants_for_other_values_are_not_read(monkeypatch):
+    proto = parse("(float[2,3] x, int64[1] a) => (float[] y) { y = ReduceSum<keepdims=0>(x, a) }")
+    x, axes, read, names = np.eye(2, 3, dtype=np.float32), range(-2, 2), Folder.read, []
+    trivet.load(proto).run_batch([{"x": x, "a": [axis]} for axis in axes])
+    monkeypatch.setattr(Folder, "read", lambda self, name: names.append(name) or read(self, name))
+    model = trivet.load(proto, compile=False)
+    for axis in axes:
+        names.clear()
+        assert model.run({"x": x, "a": [axis]})["y"].tolist() == x.sum(axis).tolist()
+        assert len(names) <= 2
+
+
+def test_a_model_may_have_more_files_than_can_be_open(tmp_path):
+    limits = resource.getrlimit(resource.RLIMIT_NOFILE)
+    most = max(map(int, os.listdir("/proc/self/fd"))) * 2 + 40  # noqa: PTH208
+    names = [f"w{number}" for number in range(most)]
+    proto = parse(f"(float[1] x) => (float[k] y) {{ y = Concat<axis=0>(x, {', '.join(names)}) }}")
+    for number, name in enumerate(names):
+        proto.graph.initializer.append(onnx.numpy_helper.from_array(np.float32([number]), name))
+    apart = {"all_tensors_to_one_file": False, "size_threshold": 0}
+    onnx.save(proto, tmp_path / "m.onnx", save_as_external_data=True, **apart)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most, limits[1]))
+    try:
+        models = [trivet.load(tmp_path / "m.onnx") for _ in range(2)]
+    finally:
+        resource.setrlimit(resource.RLIMIT_NOFILE, limits)
+    assert [model.compilations for model in models] == [1, 0]
+    assert models[1].run({"x": np.float32([-1])})["y"].tolist() == [*range(-1, most)]
+
+
+def test_a_package_that_a_deployment_left_out_is_named(tmp_path):
+    onnx.save(parse("(bfloat16[2] x) => (bfloat16[2] y) { y = Neg(x) }"), tmp_path / "m.onnx")
+    trivet.load(tmp_path / "m.onnx")
+    code = """
+sys.modules["huggingface_hub"] = None
+for source in sys.argv[1:]:
+    try: trivet.load(source, compile=False)
+    except trivet.ResourceError as error: print(error)
+"""
+    said = without_compiler(code, tmp_path / "m.onnx", "hf://owner/repo/m.onnx")
+    assert "pip install ml-dtypes" in said and "pip install huggingface-hub" in said
 
 
 def test_host_steps_and_narrow_types_are_kept():

@@ -51,5 +51,5 @@ def test_a_huge_image_is_refused_from_its_header(side):
 
 def test_a_missing_pillow_says_what_to_install(monkeypatch):
     monkeypatch.setitem(sys.modules, "PIL.Image", None)
-    with pytest.raises(trivet.UnsupportedError, match=r"trivet\[images\]"):
+    with pytest.raises(trivet.UnsupportedError, match="pip install pillow"):
         run("ImageDecoder", encoded(PIXELS))

@@ -73,7 +73,7 @@ def test_a_pattern_outside_re2_is_refused():
 def test_a_missing_re2_says_what_to_install(monkeypatch):
     patterns.compiled.cache_clear()
     monkeypatch.setitem(sys.modules, "re2", None)
-    with pytest.raises(trivet.UnsupportedError, match=r"trivet\[text\]"):
+    with pytest.raises(trivet.UnsupportedError, match="pip install google-re2"):
         run("RegexFullMatch", LINES, pattern="a")
 
 

@@ -3,22 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from contextlib import nullcontext, suppress
+from contextlib import nullcontext
 from functools import partial
 from typing import TYPE_CHECKING
 
 from trivet.errors import ResourceError
 from trivet.runtime.cache.writing import turn
 from trivet.runtime.compiling import compiling
-from trivet.runtime.native import libc
 
 if TYPE_CHECKING:
     from trivet.api.supply import Request, Supply
     from trivet.api.variant import Compiled
     from trivet.ir.dtypes import Array
     from trivet.plan.weights import Keeper
-
-_MUCH = 1 << 20
 
 
 def make(supply: Supply, request: Request | None, shared: Sequence[Array]) -> Compiled:
@@ -28,16 +25,12 @@ def make(supply: Supply, request: Request | None, shared: Sequence[Array]) -> Co
     try:
         with compiling(), turn(folder, source.first_key) if source and folder else nullcontext():
             try:
-                compiled = supply.find(request) or _compile(supply, request, shared)
+                return supply.find(request) or _compile(supply, request, shared)
             finally:
                 if source is not None:
                     source.release()
     except ImportError as error:
         raise _refusal(supply, request, f"the compiler cannot be imported ({error})") from error
-    if source is not None and source.files.size >= _MUCH:
-        with suppress(AttributeError):  # glibc would keep the memory of the unpacked weights
-            libc.malloc_trim(0)
-    return compiled
 
 
 def _compile(supply: Supply, request: Request | None, shared: Sequence[Array]) -> Compiled:

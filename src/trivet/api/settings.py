@@ -28,6 +28,12 @@ class Settings:
     compile: bool = True
     instrument: Callable[[Layout], Layout] | None = None
     """Changes the steps before code is made for them. Such code is never cached."""
+    threads_given: bool = True
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Another process has defaults of its own: it may be allowed fewer cores."""
+        threads = self.threads if self.threads_given else None
+        return settings, (self.target, self.isa, threads, self.memory_limit, self.compile)
 
 
 def settings(
@@ -41,13 +47,14 @@ def settings(
         raise ResourceError(
             f"there is no target called {target!r}.\nFix: use one of {', '.join(TARGETS)}."
         )
-    if threads is not None:
+    if given := threads is not None:
         threads = _count("threads", threads, MOST_THREADS)
     elif text := os.environ.get("TRIVET_THREADS", "").strip():
         threads = _count("TRIVET_THREADS", int(text) if text.isdecimal() else text, MOST_THREADS)
     limit = None if memory_limit is None else _count("memory_limit", memory_limit, 2**63)
     isa = isa or os.environ.get("TRIVET_ISA", "").strip().lower() or None
-    return Settings(target, isa, threads or available_threads(), limit, bool(compile))
+    threads = threads or available_threads()
+    return Settings(target, isa, threads, limit, bool(compile), threads_given=given)
 
 
 def _count(name: str, given: Any, most: int) -> int:

@@ -6,7 +6,7 @@ import logging
 from collections.abc import Callable, Iterable, Sequence
 from functools import cache
 
-from trivet.api.shelf import SPECIAL, USUAL, Shelf
+from trivet.api.shelf import Shelf
 from trivet.api.source import Source
 from trivet.api.variant import Compiled
 from trivet.errors import ResourceError
@@ -15,7 +15,7 @@ from trivet.plan.isa import Isa
 from trivet.plan.weights import Keeper, Piece, in_memory
 from trivet.runtime.cache import edition, upkeep, vault, writing
 from trivet.runtime.cache.encoding import encode
-from trivet.runtime.cache.folder import Folder, key_of
+from trivet.runtime.cache.folder import USUAL, Folder
 
 
 def shelve_outline(source: Source, folder: Folder) -> Shelf:
@@ -57,8 +57,8 @@ def shelve(
         compiled = compile(keeper)
         source.files.confirm()
         if places is not None:
-            kind = [USUAL] if usual else [_kind_of_call(compiled), SPECIAL]
-            write(folder, shelf.name(isa, *kind), map(encode, _sections(compiled, places)))
+            name = shelf.name(isa, USUAL) if usual else shelf.special_name(isa, compiled.interface)
+            write(folder, name, map(encode, _sections(compiled, places)))
     finally:
         upkeep.trim(folder)
     return compiled
@@ -72,13 +72,6 @@ def write(folder: Folder, name: str, sections: Iterable[bytes]) -> None:
         writing.write(folder, name, *sections)
     except (OSError, ValueError) as error:  # the latter is from encoding
         _give_up(folder, error)
-
-
-def _kind_of_call(compiled: Compiled) -> str:
-    """The fingerprint has the graph and its guards."""
-    interface = compiled.interface
-    pinned = [(name, x.shape, x.tobytes()) for name, x in interface.pinned.items()]
-    return key_of(interface.fingerprint, ascii(interface.ranks), ascii(pinned))
 
 
 def _sections(compiled: Compiled, places: Sequence[vault.Place]) -> Sequence[object]:

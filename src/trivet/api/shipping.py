@@ -11,7 +11,6 @@ from typing import Any
 
 from trivet.api import compiler, shelving
 from trivet.api.settings import Settings
-from trivet.api.shelf import SHIPPED
 from trivet.api.source import Source
 from trivet.api.supply import Request
 from trivet.errors import InputError, ResourceError
@@ -19,7 +18,7 @@ from trivet.ir.graph import Module, NeedsCall
 from trivet.plan.isa import Isa
 from trivet.runtime import arguments, boundary
 from trivet.runtime.cache import upkeep
-from trivet.runtime.cache.folder import Folder
+from trivet.runtime.cache.folder import SHIPPED, Folder
 from trivet.runtime.compiling import compiling
 from trivet.runtime.executable import Interface, Signature
 from trivet.runtime.native import default_float_mode

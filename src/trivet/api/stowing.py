@@ -6,13 +6,15 @@ from contextlib import suppress
 from pathlib import Path
 
 from trivet.errors import ModelError
-from trivet.frontends.contents import Contents, File, Held
+from trivet.frontends.contents import Contents, File, Held, can_keep_open
 from trivet.runtime.cache import upkeep, writing
 from trivet.runtime.cache.folder import Folder
 
 
 def stowed(held: Held, folder: Folder, key: str) -> Contents:
     """The same bytes in a file, or as they are if there can be no such file."""
+    if not can_keep_open():  # clearing the cache would lose the model
+        return held
     name = f"{key}.source"
     if (copy := _opened(folder, name, held.digest)) is None:
         with suppress(OSError):

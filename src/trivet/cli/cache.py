@@ -5,9 +5,8 @@ from __future__ import annotations
 from argparse import ArgumentParser, Namespace
 
 from trivet import ResourceError
-from trivet.api.shelf import SPECIAL, USUAL
 from trivet.cli import terminal
-from trivet.runtime.cache.folder import chosen_folder
+from trivet.runtime.cache.folder import SPECIAL, USUAL, chosen_folder
 
 
 def configure(parser: ArgumentParser) -> None:

@@ -51,7 +51,8 @@ class Held:
 class File:
     """A file as it was when it was opened, so it may then be moved, replaced or deleted.
 
-    Reading it once it has been changed in place is an error.
+    Reading it once it has been changed in place is an error. So is any change to one that is not
+    kept open, for want of descriptors.
     """
 
     def __init__(
@@ -62,24 +63,27 @@ class File:
         with _reading(self._name):
             self._path, self._folder = path.absolute(), folder
         self._stamp: digests.Stamp | None = None
+        if can_keep_open():
+            with suppress(ModelError):
+                self._descriptor = self._open()
+                weakref.finalize(self, os.close, self._descriptor)
+                _kept_open.add(self)
         self.digest, self.size = promised or self._hash(afresh=False)
-        with suppress(ModelError):
-            self._opened()
 
     def read(self, offset: int, length: int) -> NDArray[np.uint8]:
         _check_size(self._name, self.size, offset + length)
-        descriptor, content = self._opened(), np.empty(length, np.uint8)
-        for _ in range(_TRIES):
-            if digests.stamp_of(descriptor) != self._stamp:
-                self.confirm()  # a new name, link or owner changes the stamp too
-            done = 0
-            with _reading(self._name):
+        content = np.empty(length, np.uint8)
+        with self._opened() as descriptor:
+            for _ in range(_TRIES):
+                if digests.stamp_of(descriptor) != self._stamp:
+                    self.confirm()  # a new name, link or owner changes the stamp too
+                done = 0
                 while done < length and (
                     got := os.preadv(descriptor, [content[done:].data], offset + done)
                 ):
                     done += got
-            if done == length and digests.stamp_of(descriptor) == self._stamp:
-                return content
+                if done == length and digests.stamp_of(descriptor) == self._stamp:
+                    return content
         raise self._changed()
 
     def confirm(self) -> None:
@@ -97,30 +101,35 @@ class File:
         return _promised, (self._path, self.digest, self.size)
 
     def _stays_at_its_path(self) -> bool:
-        with suppress(OSError):
-            there = os.path.samestat(os.fstat(self._descriptor), self._path.stat())
+        with suppress(OSError, ModelError), self._opened() as descriptor:
+            there = os.path.samestat(os.fstat(descriptor), self._path.stat())
             return there and self._path.suffix != SUFFIX  # what is in a cache may go at any time
         return False
 
-    def _opened(self) -> int:
-        if self._descriptor < 0:
+    def _open(self) -> int:
+        with _reading(self._name):
+            _check_plain(self._name, self._path, self._path.stat().st_mode)
+            return os.open(self._path, os.O_RDONLY | os.O_NONBLOCK)
+
+    @contextmanager
+    def _opened(self) -> Iterator[int]:
+        descriptor = self._descriptor if self._descriptor >= 0 else self._open()
+        try:
             with _reading(self._name):
-                descriptor = os.open(self._path, os.O_RDONLY | os.O_NONBLOCK)
-            weakref.finalize(self, os.close, descriptor)
-            _check_plain(self._name, self._path, os.fstat(descriptor).st_mode)
-            self._descriptor = descriptor
-        return self._descriptor
+                yield descriptor
+        finally:
+            if descriptor != self._descriptor:
+                os.close(descriptor)
 
     def _hash(self, afresh: bool) -> tuple[str, int]:
-        descriptor = self._opened()
-        ways = partial(digests.hashed, descriptor), partial(digests.sampled, descriptor)
-        for _ in range(_TRIES):
-            stamp = digests.stamp_of(descriptor)
-            with _reading(self._name):
+        with self._opened() as descriptor:
+            ways = partial(digests.hashed, descriptor), partial(digests.sampled, descriptor)
+            for _ in range(_TRIES):
+                stamp = digests.stamp_of(descriptor)
                 digest = digests.remembered(self._folder, descriptor, *ways, afresh=afresh)
-            if digests.stamp_of(descriptor) == stamp:
-                self._stamp = stamp
-                return digest, stamp[0]
+                if digests.stamp_of(descriptor) == stamp:
+                    self._stamp = stamp
+                    return digest, stamp[0]
         raise self._changed()
 
     def _changed(self) -> ModelError:
@@ -128,6 +137,12 @@ class File:
 
 
 Contents = Held | File
+_kept_open = weakref.WeakSet[File]()
+
+
+def can_keep_open() -> bool:
+    """A model may have a file for each tensor, and most descriptors are the program's to use."""
+    return len(_kept_open) < os.sysconf("SC_OPEN_MAX") // 4
 
 
 def pieces(contents: Contents) -> Iterator[memoryview]:

@@ -70,10 +70,6 @@ class ModelFiles:
                 found.append("missing")
         return found
 
-    @property
-    def size(self) -> int:
-        return sum(contents.size for contents in self._opened())
-
     def check_beside(self) -> None:
         """Raises the error of any file that was looked for and could not be had."""
         for location in self._beside:
@@ -81,11 +77,9 @@ class ModelFiles:
 
     def confirm(self) -> None:
         """Raises `ModelError` if a file no longer has the contents that it was opened with."""
-        for contents in self._opened():
-            contents.confirm()
-
-    def _opened(self) -> list[Contents]:
-        return [self.main, *(x for x in self._beside.values() if not isinstance(x, Error))]
+        for contents in self.main, *self._beside.values():
+            if not isinstance(contents, Error):
+                contents.confirm()
 
     def __getstate__(self) -> dict[str, Any]:
         return self.__dict__ | {"_folder": None}

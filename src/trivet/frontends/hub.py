@@ -29,7 +29,13 @@ class HubFile:
 
     def fetch(self, beside: str | None = None) -> Path:
         """The file in the hub's local cache, or another that lies beside it."""
-        from huggingface_hub import errors, hf_hub_download
+        try:
+            from huggingface_hub import errors, hf_hub_download
+        except ImportError as error:  # a deployment with a shipped cache may leave it out
+            raise ResourceError(
+                f"a hub address needs huggingface_hub, which cannot be imported ({error}).\n"
+                f"Fix: pip install huggingface-hub, or pass a local file."
+            ) from None
 
         name = self.file if beside is None else str(PurePosixPath(self.file).parent / beside)
         what = f"{name!r} of {self.repo!r}"

@@ -182,6 +182,24 @@ def test_the_models_used_longest_ago_make_way(cache_folder, monkeypatch):
     assert [compilations(lookup(seed), seed) for seed in (0, 2, 1)] == [0, 0, 1]
 
 
+def test_old_variants_make_way_with_their_constants_and_leave_the_weights(tmp_path, monkeypatch):
+    folder, key = Folder(tmp_path), "a" * 32
+    names = [
+        "all.weights",
+        "avx2.usual",
+        "old.weights",
+        "old.special",
+        "new.weights",
+        "new.special",
+    ]
+    for age, name in enumerate(names):
+        writing.write(folder, f"{key}.{name}", bytes(100 - age))
+        os.utime(folder.file(f"{key}.{name}"), (age, age))
+    monkeypatch.setattr(upkeep, "MOST_FILES", 4)
+    upkeep.trim(folder)
+    assert folder.names() == sorted(f"{key}.{name}" for name in names if "old" not in name)
+
+
 def test_a_model_above_the_limit_pushes_no_other_out(monkeypatch):
     monkeypatch.setenv("TRIVET_CACHE_SIZE", "1M")
     assert [compilations(MODEL), compilations(lookup(rows=5000), rows=5000)] == [1, 1]

@@ -17,13 +17,12 @@ import numpy as np
 from blake3 import blake3
 
 from trivet.runtime.cache.digests import remembered
-from trivet.runtime.cache.folder import KEY_LENGTH, Folder
+from trivet.runtime.cache.folder import KEY_LENGTH, WEIGHTS, Folder
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
 HUGE_PAGE = 2 << 20
-WEIGHTS = "weights"
 
 _libc = ctypes.CDLL(None, use_errno=True)
 _SPAN = ctypes.c_void_p, ctypes.c_size_t

@@ -13,6 +13,8 @@ from typing import Any
 
 import numpy as np
 
+from trivet.errors import ResourceError
+
 RUNTIME = "trivet.runtime."
 RECORDS = ("description", "executable", "packing", "report")
 """The modules whose records may be stored."""
@@ -55,7 +57,12 @@ def defined(name: str, *, record: bool) -> Any:
 def _dtype(name: str) -> np.dtype[Any]:
     if name in np.sctypeDict:
         return np.dtype(name)
-    import ml_dtypes
-
+    try:
+        import ml_dtypes
+    except ImportError as error:
+        raise ResourceError(
+            f"the model's {name} needs ml_dtypes, which cannot be imported ({error}).\n"
+            f"Fix: pip install ml-dtypes"
+        ) from None
     narrow: type[np.generic] = getattr(ml_dtypes, name)
     return np.dtype(narrow)

@@ -18,6 +18,8 @@ from trivet.errors import ResourceError
 
 SUFFIX = ".trivet"
 KEY_LENGTH = 32
+USUAL, SPECIAL, SHIPPED, WEIGHTS = "usual", "special", "shipped", "weights"
+"""Kinds of file. A detail ends with its kind."""
 DEFAULT_LIMIT = 10 << 30
 _UNITS = {"": 1, "k": 2**10, "m": 2**20, "g": 2**30, "t": 2**40}
 

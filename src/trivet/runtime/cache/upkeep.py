@@ -10,7 +10,7 @@ import time
 from contextlib import suppress
 from typing import NamedTuple
 
-from trivet.runtime.cache.folder import KEY_LENGTH, Folder
+from trivet.runtime.cache.folder import KEY_LENGTH, SPECIAL, WEIGHTS, Folder
 from trivet.runtime.cache.writing import LOCK, PARTIAL
 
 MOST_FILES = 4096
@@ -46,23 +46,33 @@ def trim(folder: Folder) -> None:
     """
     if not folder.is_writable():
         return
-    kept, latest = [], dict[str, float]()
+    kept = []
     for item in items(folder):
         if item.kind == PARTIAL:
             with suppress(OSError):
                 _remove_abandoned(folder, item)
         elif item.name != LOCK:
             kept.append(item)
-            latest[item.key] = max(item.used, latest.get(item.key, 0))
-    # One model's specialized variants may fill the folder, and must not push its weights out.
-    kept.sort(key=lambda item: (latest[item.key], item.key, item.kind != "special", item.used))
     size, count = sum(item.size for item in kept), len(kept)
-    for item in () if folder.shipping else kept:
+    for item in () if folder.shipping else _least_needed_first(kept):
         if size <= folder.limit and count <= MOST_FILES:
             return
         with suppress(OSError):
             _remove(folder, item)
             size, count = size - item.size, count - 1
+
+
+def _least_needed_first(kept: list[Item]) -> list[Item]:
+    """A model's specialized variants and their constants must not push out what all calls need."""
+    latest = {item.key: item.used for item in sorted(kept, key=lambda item: item.used)}
+    blocks = sorted((item for item in kept if item.kind == WEIGHTS), key=lambda item: item.size)
+    largest = {block.key: block for block in blocks}
+
+    def need(item: Item) -> tuple[float, str, bool, float]:
+        extra = item.kind in (SPECIAL, WEIGHTS) and item is not largest.get(item.key)
+        return latest[item.key], item.key, not extra, item.used
+
+    return sorted(kept, key=need)
 
 
 def clear(folder: Folder) -> list[Item]:

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from trivet.runtime.cache import blocks
 from trivet.runtime.cache.blocks import HUGE_PAGE
-from trivet.runtime.cache.folder import Folder
+from trivet.runtime.cache.folder import WEIGHTS, Folder
 from trivet.runtime.cache.writing import Draft, check_fits
 
 Bytes = NDArray[np.uint8]
@@ -35,7 +35,7 @@ def keep(
     opened: dict[str, Bytes] = {}
     known: dict[bytes, tuple[str, int]] = {}
     for name in folder.names(key):
-        if name.endswith(blocks.WEIGHTS) and (block := blocks.open_block(folder, name)) is not None:
+        if name.endswith(WEIGHTS) and (block := blocks.open_block(folder, name)) is not None:
             opened[name] = block
             known |= {digest: (name, offset) for digest, offset in _index(block)}
     with Draft(folder) as draft:

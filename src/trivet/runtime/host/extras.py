@@ -7,14 +7,14 @@ from typing import Any
 
 from trivet.errors import UnsupportedError
 
-_PACKAGES = {"PIL.Image": ("Pillow", "images"), "re2": ("google-re2", "text")}
+_PACKAGES = {"PIL.Image": "pillow", "re2": "google-re2"}
 
 
 def load(module: str) -> Any:
     try:
         return importlib.import_module(module)
     except ImportError:
-        package, extra = _PACKAGES[module]
+        package = _PACKAGES[module]
         raise UnsupportedError(
-            f'no {package} installed, which pip install "trivet[{extra}]" adds'
+            f"no {package} installed, which `pip install {package}` adds"
         ) from None
