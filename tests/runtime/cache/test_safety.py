@@ -152,12 +152,15 @@ def test_a_read_only_folder_is_used_and_left_as_it_is(cache_folder, monkeypatch)
     assert {file.stat().st_mtime for file in cache_folder.iterdir()} == {1}
 
 
-def test_a_folder_that_cannot_be_made_is_warned_of_once(tmp_path, monkeypatch, caplog):
+@pytest.mark.parametrize(("name", "reason"), [("file", "is a file"), ("file/x", "Not a directory")])
+def test_a_folder_that_cannot_be_made_is_warned_of_once(
+    tmp_path, monkeypatch, caplog, name, reason
+):
     (tmp_path / "file").write_text("mine")
-    monkeypatch.setenv("TRIVET_CACHE", str(tmp_path / "file" / "cache"))
+    monkeypatch.setenv("TRIVET_CACHE", str(tmp_path / name))
     assert compilations(MODEL, unusual=True) == 2
     (record,) = caplog.records
-    assert "Not a directory" in record.getMessage()
+    assert reason in record.getMessage()
 
 
 def test_a_model_outlives_its_cache(cache_folder):

@@ -88,6 +88,8 @@ def _take(descriptor: int, position: int) -> bool:
 
 def _prepare(folder: Folder) -> None:
     if not folder.path.is_dir():
+        if folder.path.is_file():
+            raise NotADirectoryError(errno.ENOTDIR, "it is a file")
         folder.path.mkdir(0o700, parents=True, exist_ok=True)
         if folder.shipping:
             folder.path.chmod(0o755)
