@@ -173,6 +173,30 @@ def test_without_a_bound_memory_is_only_what_is_known(function):
     memory = model.memory(feeds)
     assert (memory.exact, memory.at_most) == (False, False)
     assert promised(model, feeds) < allocated(model, feeds)
+    model.run(feeds | {"n": np.array(500)})
+    measured = model.memory(feeds, run=True)
+    model._variants.usual.engine._idle.clear()
+    assert measured.exact and measured.scratch + measured.outputs == allocated(model, feeds)
+
+
+def test_what_is_measured_is_the_least_limit_that_the_call_passes():
+    feeds = {"x": np.eye(300, 70, dtype=np.float32)}
+    needed = trivet.load(NONZERO).memory(feeds, run=True).total
+    assert trivet.load(NONZERO, memory_limit=needed).run(feeds)["y"].shape == (2, 70)
+    with pytest.raises(trivet.ResourceError, match="memory_limit"):
+        trivet.load(NONZERO, memory_limit=needed - 1).run(feeds)
+
+
+def test_an_output_that_data_sizes_counts_against_the_machines_memory(monkeypatch):
+    sparse, full = {"x": np.eye(300, 70, dtype=np.float32)}, {"x": ramp(300, 70)}
+    needed = trivet.load(NONZERO).memory(full).total
+    monkeypatch.setattr("trivet.runtime.runner.machine_memory", lambda: needed - 1)
+    model = trivet.load(NONZERO)
+    with watched(model) as heap:
+        with pytest.raises(trivet.ResourceError, match="this machine cannot give"):
+            model.run(full)
+        assert heap.held == 0
+    assert model.run(sparse)["y"].shape == (2, 70)
 
 
 def test_strings_have_no_bound():

@@ -23,10 +23,9 @@ from trivet.plan.providers import Isa
 from trivet.plan.weights import Keeper, in_memory
 from trivet.runtime.arguments import Shapes
 from trivet.runtime.executable import Interface, Signature, TensorSpec
-from trivet.runtime.memory import Memory
+from trivet.runtime.memory import Memory, check_memory
 from trivet.runtime.native import default_float_mode
 from trivet.runtime.report import Batching, Plan
-from trivet.runtime.runner import check_memory
 from trivet.targets import reference
 from trivet.targets.cpu.compiler import build_executable, image_builder
 from trivet.targets.cpu.llvm import backend, emitter

@@ -141,13 +141,23 @@ class Model:
         outcomes = batch.outcomes() if return_errors else batch.results()
         return [x if isinstance(x, Error) else self._named(x, wanted) for x in outcomes]
 
-    def memory(self, shapes: Mapping[str, Any] | None = None) -> Memory:
+    def memory(self, shapes: Mapping[str, Any] | None = None, *, run: bool = False) -> Memory:
         """The bytes that a call needs, given a shape or an array for each input. Runs nothing.
 
         An input whose shape is fixed may be left out. Where sizes depend on data, the figures are
         not `exact`: they are an upper bound if `at_most` says so, and otherwise a lower one.
+        With `run`, it takes the inputs themselves, and finds such sizes by running them once.
         """
-        return _memory(*self._prepare({} if shapes is None else shapes))
+        given = {} if shapes is None else shapes
+        if not run:
+            return _memory(*self._prepare(given))
+        inputs, checked = self._checked(given)
+        variant, call = self._variants.prepare(checked, inputs)
+        if call.memory.exact or variant.texts is not None:
+            return _memory(variant, call)
+        states = self._signature.states
+        arrays = [x.copy() if name in states else x for name, x in inputs.items()]
+        return variant.engine.measure(call, arrays)
 
     def explain(self, feeds: Mapping[str, Any] | None = None) -> Plan:
         """The plan. Given inputs or their shapes, it is the one for that call, with its memory."""

@@ -31,6 +31,9 @@ class Engine(Protocol):
     def memory(self, call: Call) -> Memory:
         """What a call needs, with an upper bound for sizes that depend on data if there is one."""
 
+    def measure(self, call: Call, inputs: Sequence[NDArray[Any]]) -> Memory:
+        """The same for these very inputs, which it may run."""
+
     def run(
         self, call: Call, inputs: Sequence[NDArray[Any]], context: Context
     ) -> list[NDArray[Any]]: ...

@@ -10,8 +10,8 @@ from trivet.api.variant import Arrays, Variant
 from trivet.runtime import arguments
 from trivet.runtime.arguments import Shapes
 from trivet.runtime.compiling import compiling
-from trivet.runtime.memory import Memory
-from trivet.runtime.runner import Call, check_memory
+from trivet.runtime.memory import Memory, check_memory
+from trivet.runtime.runner import Call
 
 if TYPE_CHECKING:
     from trivet.api.compiler import Frontend

@@ -28,14 +28,7 @@ def configure(parser: ArgumentParser) -> None:
     options.add_isa(parser)
     parser.add_argument("--name", help="the prefix of its functions (default: from OUT)")
     parser.add_argument("--linker", metavar="COMMAND", help="what links a shared library")
-    options.add_inputs(parser)
-    parser.add_argument(
-        "--example",
-        action="append",
-        default=[],
-        metavar="FILE.npz",
-        help="the inputs of a call to make code for, as -i and --shape give one (repeatable)",
-    )
+    options.add_examples(parser)
 
 
 def execute(args: Namespace) -> int:

@@ -15,7 +15,7 @@ from trivet.runtime.arguments import Shapes
 from trivet.runtime.executable import Executable, GuardSite, HostSite, Port
 from trivet.runtime.frames import Frame
 from trivet.runtime.machine import machine_memory
-from trivet.runtime.memory import Memory
+from trivet.runtime.memory import Memory, check_memory, out_of_memory, over_limit
 from trivet.runtime.native import LoadedImage, address_of
 from trivet.runtime.pool import shared_pool
 from trivet.runtime.table import LARGEST_SIZE, Opcode, Register, Status, work_out_sizes
@@ -62,11 +62,12 @@ class Runner:
 
     def __init__(self, executable: Executable, threads: int, memory_limit: int | None) -> None:
         self.executable, self._threads, self._limit = executable, threads, memory_limit
+        self._most = min(memory_limit or LARGEST_SIZE, machine_memory())
         self._sizing = np.append(executable.table[: executable.sizing], [Opcode.RETURN, 0, 0, 0])
         self._weights = sum(array.nbytes for array in executable.constants.values())
         self._code, self._pool = LoadedImage(executable.kernels), shared_pool(executable.driver)
         self._first = first = executable.registers.copy()
-        first[Register.THREADS], first[Register.ROOM] = threads, machine_memory()
+        first[Register.THREADS] = threads
         first[Register.CODE], first[Register.POOL] = self._code.address, self._pool.address
         for register, array in executable.constants.items():
             first[register] = address_of(array)
@@ -133,6 +134,14 @@ class Runner:
         most = Memory(known.weights, scratch, known.outputs + found, exact=False, at_most=True)
         return most if most.total <= machine_memory() else known
 
+    def measure(self, call: Call, inputs: Sequence[NDArray[Any]]) -> Memory:
+        """What a first run allocates for these inputs, found by making one."""
+        fresh = Runner(self.executable, self._threads, self._limit)
+        outputs = zip(self.executable.results, fresh.run(call, inputs), strict=True)
+        made = sum(array.nbytes for result, array in outputs if result.state is None)
+        (frame,) = fresh._idle
+        return Memory(self._weights, self._first.nbytes + frame.held, made, exact=True)
+
     def run(
         self, call: Call, inputs: Sequence[NDArray[Any]], context: Context = NO_CONTEXT
     ) -> list[NDArray[Any]]:
@@ -166,6 +175,9 @@ class Runner:
             if self._limit is None or call.memory.exact:
                 frame.sized_for = call
             return outputs if self._allocates_all else self._results(frame, inputs, outputs)
+        except ResourceError:  # what it holds may be all that the next call would lack
+            frame.release()
+            raise
         finally:
             self._idle.append(frame)
             self._until_trim -= 1
@@ -188,12 +200,11 @@ class Runner:
         frame.sized_for = None
         registers = _filled(frame.registers, call.sizes)
         registers[_RESUME] = 0
-        if self._limit is not None:
-            room = self._limit - self._weights - self._first.nbytes - call.memory.outputs
-            # What earlier calls left in one segment must not keep another from growing.
-            if not call.memory.exact or frame.held > room:
-                frame.release()
-            registers[Register.ROOM] = min(room, machine_memory()) - frame.held
+        room = self._most - self._weights - self._first.nbytes - call.memory.outputs
+        # What earlier calls left in one segment must not keep another from growing.
+        if frame.held > room or (self._limit is not None and not call.memory.exact):
+            frame.release()
+        registers[Register.ROOM] = room - frame.held
 
     def _trim(self) -> None:
         """Gives back the idle scratch that the last calls had no use for."""
@@ -222,26 +233,24 @@ class Runner:
         self, frame: Frame, inputs: Sequence[NDArray[Any]], allocated: list[NDArray[Any]]
     ) -> list[NDArray[Any]]:
         """All outputs in order: those that were allocated, the states, and those in scratch."""
-        rest = iter(allocated)
-        return [
-            inputs[result.state]
-            if result.state is not None
-            else next(rest)
-            if result.known
-            else self._found_output(position, frame)
-            for position, result in enumerate(self.executable.results)
-        ]
+        rest, room, outputs = iter(allocated), frame.registers[Register.ROOM], []
+        for position, result in enumerate(self.executable.results):
+            if result.state is not None:
+                outputs.append(inputs[result.state])
+            elif result.known:
+                outputs.append(next(rest))
+            else:
+                outputs.append(self._found_output(position, frame, room))
+                room -= outputs[-1].nbytes
+        return outputs
 
-    def _found_output(self, position: int, frame: Frame) -> NDArray[Any]:
+    def _found_output(self, position: int, frame: Frame, room: int) -> NDArray[Any]:
         """An output whose size only the run could tell, copied out of the scratch."""
         port = self.executable.results[position].port
         dtype = self.executable.output_dtypes[position]
         shape = [frame.registers[size] for size in port.shape]
-        size = math.prod(shape) * dtype.itemsize
-        if self._limit is not None:
-            if size > frame.registers[Register.ROOM]:
-                raise over_limit(size, self._limit)
-            frame.registers[Register.ROOM] -= size
+        if (size := math.prod(shape) * dtype.itemsize) > room:
+            raise self._no_room(size)
         try:
             output = np.empty(shape, dtype)
         except (MemoryError, ValueError):
@@ -253,9 +262,12 @@ class Runner:
         if status is Status.FAILED:
             return self._failure(registers[Register.SITE], registers, call.shapes)
         wanted = registers[Register.FOUND]
-        if status is Status.OVER_LIMIT and self._limit is not None:
-            return over_limit(wanted, self._limit)
+        if status is Status.OVER_LIMIT:
+            return self._no_room(wanted)
         return out_of_memory(LARGEST_SIZE if status is Status.OVERFLOW else wanted)
+
+    def _no_room(self, size: int) -> Error:
+        return out_of_memory(size) if self._limit is None else over_limit(size, self._limit)
 
     def _failure(self, site: int, registers: Any, shapes: Shapes) -> Error:
         from trivet.runtime.failures import failure
@@ -281,29 +293,4 @@ def timed_out(context: Context) -> ResourceError:
     return ResourceError(
         f"this call was stopped after its timeout of {context.timeout:g} s.\n"
         f"Fix: allow more time, or check that the model's loops end for these inputs."
-    )
-
-
-def check_memory(memory: Memory, limit: int | None) -> None:
-    if memory.total > machine_memory():
-        raise out_of_memory(memory.total)
-    if limit is not None and memory.total > limit:
-        raise ResourceError(
-            f"this needs {memory.total:,} bytes ({memory.weights:,} of weights, {memory.scratch:,} "
-            f"of scratch and {memory.outputs:,} of outputs), but memory_limit is {limit:,}.\n"
-            f"Fix: raise the limit, or pass smaller inputs."
-        )
-
-
-def over_limit(size: int, limit: int) -> ResourceError:
-    return ResourceError(
-        f"a size that depends on this call's data needs {size:,} bytes, which would pass "
-        f"memory_limit={limit:,}.\nFix: raise the limit, or pass less data."
-    )
-
-
-def out_of_memory(size: int) -> ResourceError:
-    return ResourceError(
-        f"this call needs {size:,} bytes or more at once, which this machine cannot give.\n"
-        f"Fix: pass smaller inputs. Model.memory() tells what a shape needs."
     )

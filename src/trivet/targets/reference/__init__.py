@@ -22,18 +22,9 @@ from trivet.plan.sources import Sources
 from trivet.runtime import arguments, failures
 from trivet.runtime.host import steps
 from trivet.runtime.machine import machine_memory
-from trivet.runtime.memory import Memory
+from trivet.runtime.memory import Memory, check_memory, out_of_memory, over_limit
 from trivet.runtime.native import default_float_mode
-from trivet.runtime.runner import (
-    NO_CONTEXT,
-    Call,
-    Context,
-    check_memory,
-    now,
-    out_of_memory,
-    over_limit,
-    timed_out,
-)
+from trivet.runtime.runner import NO_CONTEXT, Call, Context, now, timed_out
 
 
 class Interpreter:
@@ -58,6 +49,9 @@ class Interpreter:
         return Call(shapes, {}, (), Memory(self._weights, 0, outputs, exact=False))
 
     def memory(self, call: Call) -> Memory:
+        return call.memory
+
+    def measure(self, call: Call, inputs: Sequence[Array]) -> Memory:
         return call.memory
 
     def run(
