@@ -82,6 +82,14 @@ def test_a_subnormal_bias_is_zeroed_only_after_a_contraction():
     assert after[0].tolist() == [0, 2.0**-126] and alone[0].tolist() == bias.array.tolist()
 
 
+def test_weights_that_a_batch_shares_are_packed():
+    with Sketch() as s:
+        module = s.module(ops.matmul(s.tensor(f32, (s.free(), 2, 5)), s.weights(f32, (1, 5, 3))))
+    program, inputs = plan(module, TUNED[0]), s.call().inputs
+    assert [list(launch.lowering.packings) for launch in program.launches] == [[1]]
+    assert_same_bits(program.run(inputs), plan(module, stages=["fused"]).run(inputs))
+
+
 def one_hot(numbers, table, by_select=False):
     with Sketch() as s:
         drawn = [-(2**31), -1, 0, 1, 2, 3, 4, 2**31 - 1]
@@ -102,6 +110,6 @@ def one_hot(numbers, table, by_select=False):
 )
 def test_a_one_hot_product_becomes_a_gather_with_the_same_bits(numbers, corner, by_select, picks):
     s, module = one_hot(numbers, [[corner, -2], [3, -4], [0.5, 6]], by_select)
-    after, inputs = passes.run(module, "recovered"), s.call().inputs
+    after, inputs = passes.run(module, "simplified"), s.call().inputs
     assert any(node.op is ops.gather for node in after.graph.nodes) == picks
-    assert_same_bits(plan(after).run(inputs), plan(module).run(inputs))
+    assert_same_bits(plan(after).run(inputs), plan(module, stages=["fused"]).run(inputs))

@@ -64,10 +64,10 @@ def dot(s):
 
 
 def few_rows(s):
-    """One tile, which reads a right operand that is not constant where it lies."""
+    """A short tile reads a right operand that is not constant where it lies."""
     dtype, batch = some_float(s), [s.size((2, 3))] if s.chance(0.3) else []
     depth, columns = s.size(LONG), s.size((*MEDIUM[1:], 129, 257))
-    left = s.tensor(dtype, (*batch, s.pick((1, 1, 2, 4)), depth))
+    left = s.tensor(dtype, (*batch, s.size((1, 1, 2, 4, 7)), depth))
     return epilogue(s, ops.dot(left, s.tensor(dtype, (*batch, depth, columns))))
 
 

@@ -13,7 +13,9 @@ from trivet.passes.rewriter import rewrite
 
 STAGES: dict[str, Callable[[Graph], Graph]] = {
     "recovered": lambda graph: rewrite(quantized.recover(graph), recovery.RULES, weights.RULES),
-    "simplified": lambda graph: rewrite(narrowing.narrowed(graph), algebra.RULES, layout.RULES),
+    "simplified": lambda graph: rewrite(
+        narrowing.narrowed(graph), algebra.RULES, layout.RULES, weights.EXACT_RULES
+    ),
     "fused": fuse,
 }
 """Each pass, under the name of what it leaves. Only the first changes any bit of a result."""

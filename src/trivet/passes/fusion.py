@@ -144,6 +144,11 @@ def _needed_in_memory(graph: Graph) -> set[Value]:
             needed.update(stored_for(node))
         elif role is not Role.ELEMENTWISE and not isinstance(node.op, Permutation):
             needed.update(epilogue.intersection(node.inputs))  # these cost less on the tile
+        if role is Role.REDUCTION and (rows := node.inputs[0].made_by(ops.reshape)):
+            # Rows that run through several turned axes, as a group norm's do, would be gathered.
+            turned = rows.inputs[0].made_by(ops.transpose)
+            if turned and turned["order"][-1] != turned.output.rank - 1:
+                needed.add(turned.output)
         if role is Role.CONTRACTION or (
             role is Role.ELEMENTWISE
             and any(x in epilogue and len(users[x]) == 1 for x in node.inputs)

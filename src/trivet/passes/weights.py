@@ -1,4 +1,4 @@
-"""Rewrites of contractions that their constant weights decide. Some change rounding."""
+"""Rewrites of contractions that their constant weights decide."""
 
 from __future__ import annotations
 
@@ -15,6 +15,8 @@ from trivet.passes.patterns import Capture, Op, uniform
 from trivet.passes.rewriter import Rules
 
 RULES = Rules()
+"""These change rounding."""
+EXACT_RULES = Rules()
 _FEWEST_CHANNELS = 16
 """With fewer, in or out, Winograd's transforms cost more than they save."""
 _PATCHES = ((128 * 128, 4), (512 * 512, 2))
@@ -80,7 +82,16 @@ def minimal_filtering(node: Node) -> Value | None:
     return ops.winograd(x, ops.constant(_flushed(transformed(weights, step))), size)
 
 
-@RULES.on(ops.dot)
+@EXACT_RULES.on(ops.dot, Op(ops.dot, Capture("x"), Capture("spread", Op(ops.broadcast))))
+def one_matrix_for_a_batch(node: Node, x: Value, spread: Value) -> Value | None:
+    """As a plain matrix, weights are packed once, and the whole batch is its rows."""
+    assert spread.node is not None
+    (weights,), last = spread.node.inputs, spread.rank - 1
+    shared = weights.array is not None and spread.node["axes"] == (last - 1, last)
+    return ops.dot(x, weights) if shared else None
+
+
+@EXACT_RULES.on(ops.dot)
 def one_hot(node: Node) -> Value | None:
     """Rows with a single 1 among zeros pick rows of finite weights, and give the same bits."""
     hot, table = node.inputs[0], node.inputs[1].array

@@ -192,11 +192,23 @@ class Site:
             assert isinstance(value.node.op, Lowered)
             return value.node.op.lower(self, value.node, index)
         buffer, offset = self.kernel.buffers[value], self._offset(index, value)
-        if self._varies(offset):
-            loaded = self.k.load(buffer, self._address(offset), self.width, self.mask)
-        else:
-            loaded = self.k.load(buffer, offset)
+        loaded = self._load(buffer, offset) if self._varies(offset) else self.k.load(buffer, offset)
         return narrow.widen(self.k, loaded, value.dtype) if value.dtype.is_narrow else loaded
+
+    def _load(self, buffer: Buffer, offset: Dim) -> Expr:
+        """Elements that lie up to four apart are picked from the vectors that span them."""
+        k, width, stride = self.k, self.width, dims.slope(offset, self._lane)
+        if self.mask is not None or stride not in (2, 3, 4) or not isinstance(stride, int):
+            return k.load(buffer, self._address(offset), width, self.mask)
+        if self._varies(first := offset - stride * self._lane):
+            return k.load(buffer, self._address(offset), width)
+        last = (width - 1) * (stride - 1)  # where the vector starts that ends with the last element
+        starts = [min(n * width, last) for n in range(2 if stride == 2 else 4)]
+        held = [start + n for start in starts for n in range(width)]
+        parts = [k.load(buffer, first + start, width) for start in starts]
+        if len(parts) == 4:
+            parts = [k.shuffle(parts[n], parts[n + 1], range(2 * width)) for n in (0, 2)]
+        return k.shuffle(parts[0], parts[1], [held.index(n * stride) for n in range(width)])
 
     def _literal(self, value: Value, index: Index) -> Expr:
         dtype = value.dtype.computed

@@ -104,13 +104,15 @@ class _Contraction:
         self.totals = k.local("totals", group.anchor.output.dtype, places)
         self.few_weights = dims.at_most(right.type.nbytes, _FEW_WEIGHTS)
         self.columns: Columns
+        # A short tile reads each vector once, so a copy would gain it nothing.
+        self.in_place = None
         if packed:
             depth = (dims.evaluate(size, {}) for size in (self.band.runs, self.band.factors))
             self.columns = PackedColumns(kernel, product, right, tile, left.dtype, *depth)
-        elif direct and dims.at_most(rows, tile.rows) and lies_in_rows(product, right):
-            self.columns = Columns(kernel, product, right, tile)
         else:
             self.columns = CopiedColumns(kernel, product, right, tile)
+            if direct and lies_in_rows(product, right):
+                self.in_place = Columns(kernel, product, right, tile)
 
     def build(self) -> Lowering:
         k, batches = self.k, self.product.batch
@@ -131,19 +133,23 @@ class _Contraction:
 
     def _walk(self, at: Pass, height: Dim) -> None:
         k, tile, band = self.k, self.tile, self.band
-        tiles, panel = dims.ceil_div(height, tile.rows), self.columns.enter(at)
+        tiles, short = dims.ceil_div(height, tile.rows), self.in_place or self.columns
+        with self.kernel.provided(height - tile.rows if self.in_place else 0):
+            whole_panel = self.columns.enter(at)
+        short_panel = self.in_place.enter(at) if self.in_place else whole_panel
         with k.loop(0, tiles, "tile") as number:
             top = number * tile.rows
             place = (at.nth * height + top) * tile.columns if self.waits else 0
-            streams = []
+            window = []
             if isinstance(band, StagedBand):
                 blocks = dims.ceil_div(self.depth, CONTRACTION_BLOCK)
-                streams = band.next_window(at.block * tiles + number, blocks * tiles, at.length)
-            if not (streams and self.few_weights):
-                streams += self.columns.streams(at, number, tiles)
+                window = band.next_window(at.block * tiles + number, blocks * tiles, at.length)
 
             def multiply(done: Dim, rows: int) -> None:
-                sums = self._sums(at, top + done, rows, panel, streams)
+                whole = rows == tile.rows
+                columns, panel = (self.columns, whole_panel) if whole else (short, short_panel)
+                ahead = [] if window and self.few_weights else columns.streams(at, number, tiles)
+                sums = self._sums(at, top + done, rows, panel, window + ahead)
                 sums.add_to(self.totals, place + done * tile.columns, tile.columns, at.block)
 
             total = None if band.spare_rows else band.total

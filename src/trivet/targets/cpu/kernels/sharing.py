@@ -51,7 +51,11 @@ def box(unit: VectorUnit, product: Product, tile: Tile, beside: int = 0) -> Dim:
     each = staged_factors(product) * tile.form.left.size + beside
     weights = depth * dims.round_up(product.columns, tile.columns) * tile.form.right.size
     stay = dims.at_most(weights, unit.cache * 5 // 8)
-    room, fewest = (unit.cache - weights, 2 * tile.rows) if stay else (unit.cache, _FEWEST_ROWS)
+    room = unit.cache - weights
+    fewest: Dim = 2 * tile.rows
+    if not stay:
+        affordable = dims.floor_div(2 * unit.cache, each)
+        room, fewest = unit.cache, dims.maximum(dims.minimum(affordable, _FEWEST_ROWS), fewest)
     fits = dims.minimum(dims.maximum(dims.floor_div(room * 3 // 4, each), fewest), MOST_ROWS)
     bands = dims.ceil_div(_WANTED, batch * dims.ceil_div(product.columns, tile.columns))
     pays = dims.ceil_div(_LEAST_WORK * tile.form.pack, depth * tile.columns)

@@ -20,6 +20,8 @@ from trivet.targets.generic.site import GroupKernel
 _PORTS = 2
 """Multiply-adds that start in one cycle, and loads."""
 _LATENCY = 4
+_MOST_SUMS = 24
+"""More would be spilled, since LLVM keeps an epilogue's constants in registers too."""
 _PER_TURN = 24
 """The most products that a loop is unrolled to."""
 _MANY_ROWS, _MANY_COLUMNS = 2520, 192
@@ -90,7 +92,8 @@ def best_tile(
     # Beside the accumulators, the registers hold one row of the right operand and one broadcast.
     free = unit.registers - 1 - form.spare
     tiles = [
-        Tile(form, min((free - n) // n, most_rows), n, unit.width(form.word)) for n in (4, 3, 2, 1)
+        Tile(form, min((free - n) // n, _MOST_SUMS // n, most_rows), n, unit.width(form.word))
+        for n in (4, 3, 2, 1)
     ]
     height = rows if isinstance(rows, int) and rows else _MANY_ROWS
     count = columns if isinstance(columns, int) and columns else _MANY_COLUMNS
