@@ -41,6 +41,16 @@ def test_a_timeout_must_be_a_positive_number(timeout):
         trivet.load(parse(RUNAWAY)).run({"go": False, "x": 1.0}, timeout=timeout)
 
 
+@pytest.mark.parametrize("timeout", [float("inf"), 10**400], ids=["infinite", "past any float"])
+def test_a_timeout_may_be_of_any_length(timeout):
+    assert trivet.load(parse(RUNAWAY)).run({"go": False, "x": 1.0}, timeout=timeout)["y"] == 1
+
+
+def test_a_timeout_in_the_place_of_the_outputs_is_refused():
+    with pytest.raises(trivet.InputError, match=r"no output 5\.0"):
+        trivet.load(parse(RUNAWAY)).run({"go": False, "x": 1.0}, 5.0)
+
+
 def test_a_runaway_loop_stops_at_ctrl_c(tmp_path):
     onnx.save(parse(RUNAWAY), tmp_path / "model.onnx")
     script = """import signal, sys, threading, trivet

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import numbers
 import operator
 from collections.abc import Iterable, Mapping, Sequence
@@ -172,7 +171,11 @@ class Model:
 
     def _wanted(self, outputs: Sequence[str]) -> list[str] | None:
         """The names in the model's order, or None for all of them."""
-        names, asked = self._output_names, [outputs] if isinstance(outputs, str) else list(outputs)
+        names = self._output_names
+        try:
+            asked = [outputs] if isinstance(outputs, str) else list(outputs)
+        except TypeError:
+            raise arguments.unknown_name("output", outputs, names, names) from None
         if asked == names:
             return None
         for name in asked:
@@ -253,12 +256,13 @@ def _memory(variant: Variant, call: Call) -> Memory:
 
 
 def _timed(timeout: Any) -> Context:
-    if not isinstance(timeout, numbers.Real) or math.isnan(timeout) or timeout <= 0:
+    seconds = float(min(timeout, _FOREVER)) if isinstance(timeout, numbers.Real) else 0.0
+    if not seconds > 0:  # nor is NaN
         raise InputError(
             f"timeout is {timeout!r}, but must be a positive number of seconds.\n"
             f"Fix: give such a number, or None for no limit."
         )
-    return Context(None, float(timeout), now() + int(min(float(timeout), _FOREVER) * 1e9))
+    return Context(None, seconds, now() + int(seconds * 1e9))
 
 
 def _shape_of(spec: TensorSpec, given: Any) -> tuple[int, ...]:
