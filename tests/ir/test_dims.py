@@ -1,6 +1,5 @@
 """Arithmetic on dims agrees with arithmetic on ints, and what it proves is true."""
 
-import gc
 import itertools
 import math
 import operator
@@ -14,6 +13,7 @@ from hypothesis import strategies as st
 
 from trivet.ir import dims, indices
 from trivet.ir.dims import Symbol
+from trivet.runtime.compiling import compiling
 
 A, B, C = Symbol("a", 1), Symbol("b", 0, 5), Symbol("c", -3, 3)
 INDEX = Symbol("i", 0, A - 1)
@@ -86,10 +86,14 @@ def test_symbols_are_one_only_if_their_names_and_bounds_are():
     assert len({B, Symbol("b"), Symbol("b", 1, 5), Symbol("c", 0, 5)}) == 4
 
 
-def test_a_dim_that_nothing_uses_is_freed():
-    dropped = weakref.ref(Symbol("unused"))
-    gc.collect()
-    assert dropped() is None
+def test_dims_that_nothing_uses_are_freed_however_deeply_they_nest():
+    with compiling():
+        dim = Symbol("unused")
+        innermost = weakref.ref(dim)
+        for n in range(2, 9):
+            dim = (dim * A + 1) % n
+        del dim
+    assert innermost() is None
 
 
 def test_a_shared_operand_is_visited_once():

@@ -7,7 +7,7 @@ import weakref
 
 import pytest
 
-from trivet.runtime.compiling import compiling
+from trivet.runtime.compiling import compiling, remembered
 
 FORKS_EARLY_IN_A_COMPILE = """
 import os, signal, threading, onnx.parser, trivet
@@ -45,6 +45,14 @@ def test_cycles_are_freed_when_the_outermost_block_ends_however_it_does():
         assert not gc.isenabled() and dropped() is not None
         raise KeyboardInterrupt
     assert gc.isenabled() and dropped() is None
+
+
+def test_results_are_remembered_until_a_compile_ends():
+    made = remembered(lambda number: Cycle())
+    with compiling():
+        kept = weakref.ref(made(1))
+        assert made(1) is kept() is not made(2)
+    assert kept() is None
 
 
 def test_a_collector_that_was_off_stays_off():

@@ -13,16 +13,16 @@ import math
 import operator
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from functools import cached_property, lru_cache, reduce
+from functools import cached_property, reduce
 from typing import Any, TypeAlias
 
 from trivet.ir.interning import Interned
+from trivet.runtime.compiling import remembered
 
 Dim: TypeAlias = "int | Polynomial"
 Monomial: TypeAlias = "tuple[Atom, ...]"
 Term: TypeAlias = "tuple[Monomial, int]"
 
-_CACHED = 1 << 14
 _NO_SYMBOLS: frozenset[Symbol] = frozenset()
 _PROOF_DEPTH = 6
 _PROOF_DEGREE = 6
@@ -39,8 +39,8 @@ class Polynomial(metaclass=Interned):
         self.symbols: frozenset[Symbol] = _NO_SYMBOLS
         for monomial, _ in terms:
             for atom in monomial:
-                if not atom.symbols <= self.symbols:
-                    self.symbols = self.symbols | atom.symbols if self.symbols else atom.symbols
+                if not (more := atom.symbols) <= self.symbols:
+                    self.symbols = self.symbols | more if self.symbols else more
 
     @property
     def atoms(self) -> set[Atom]:
@@ -107,7 +107,10 @@ class Atom(Polynomial):
 
     def __init__(self, order: tuple[int, str, int]) -> None:
         self.order = order
-        self.terms = (((self,), 1),)
+
+    @property
+    def terms(self) -> tuple[Term, ...]:  # type: ignore[override]
+        return (((self,), 1),)
 
     def as_factor(self) -> str:
         return repr(self)
@@ -119,11 +122,14 @@ class Symbol(Atom):
     def __init__(self, name: str, low: int | None = 0, high: Dim | None = None) -> None:
         super().__init__((0, name, 0))
         self.name, self.low, self.high = name, low, high
-        self.symbols = frozenset({self})
 
     @staticmethod
     def identity(name: str, low: int | None = 0, high: Dim | None = None) -> tuple[object, ...]:
         return name, low, high
+
+    @property
+    def symbols(self) -> frozenset[Symbol]:  # type: ignore[override]
+        return frozenset((self,))
 
     @cached_property
     def bounds(self) -> tuple[float, float]:
@@ -189,7 +195,7 @@ def symbols(*dims: Dim) -> frozenset[Symbol]:
     return found
 
 
-@lru_cache(_CACHED)
+@remembered
 def depth(dim: Dim) -> int:
     """How deeply its `// % min max` nest."""
     inner = [] if isinstance(dim, int) else [a for a in dim.atoms if isinstance(a, Operation)]
@@ -272,7 +278,7 @@ def substitute(dim: Dim, values: Mapping[Symbol, Dim]) -> Dim:
     return _substitute(dim, changes)
 
 
-@lru_cache(_CACHED)
+@remembered
 def _substitute(dim: Dim, changes: frozenset[tuple[Symbol, Dim]]) -> Dim:
     if isinstance(dim, int) or not any(symbol in dim.symbols for symbol, _ in changes):
         return dim
@@ -332,7 +338,7 @@ def within(dim: Dim, extent: Dim) -> bool:
     return at_most(0, dim) and at_most(dim + 1, extent)
 
 
-@lru_cache(_CACHED)
+@remembered
 def _never_negative(dim: Dim, steps: int) -> bool:
     low, high = bounds(dim)
     if low >= 0 or high < 0 or isinstance(dim, int):
@@ -347,7 +353,7 @@ def _ever_exceeds(a: Dim, b: Dim) -> bool:
     return any(map(operator.gt, _samples(a), _samples(b)))
 
 
-@lru_cache(_CACHED)
+@remembered
 def _samples(dim: Dim) -> tuple[int, ...]:
     """Its value at each of `_REACHES`, up to the first that leaves a symbol no value to take."""
     if isinstance(dim, int):
@@ -399,7 +405,7 @@ def _floors(atom: Atom) -> list[Dim]:
     return [atom.left, atom.right] if isinstance(atom, Operation) and atom.name == "max" else []
 
 
-@lru_cache(_CACHED)
+@remembered
 def _divide(a: Dim, b: Dim) -> tuple[Dim, Dim]:
     """`a // b` and `a % b`, with as little as possible left inside a division."""
     if isinstance(b, int) and (b <= 1 or isinstance(a, int)):
@@ -424,7 +430,7 @@ def _divide(a: Dim, b: Dim) -> tuple[Dim, Dim]:
     return quotient + Operation("//", rest, b), remainder
 
 
-@lru_cache(_CACHED)
+@remembered
 def _add(a: Dim, b: Dim, scale: int) -> Dim:
     """`a + scale*b`."""
     if not isinstance(b, int):
@@ -436,7 +442,7 @@ def _add(a: Dim, b: Dim, scale: int) -> Dim:
     return _canonical([*head, ((), last)] if last else head)
 
 
-@lru_cache(_CACHED)
+@remembered
 def _multiply(a: Polynomial, b: Dim) -> Dim:
     if isinstance(b, int):
         return _canonical([(monomial, c * b) for monomial, c in a.terms if b])
@@ -506,7 +512,7 @@ def _term_order(term: Term) -> tuple[int, list[tuple[int, str, int]]]:
     return -len(term[0]), [atom.order for atom in term[0]]
 
 
-@lru_cache(_CACHED)
+@remembered
 def _digest(dim: Dim) -> int:
     """A hash that is the same in every process, so that canonical order is too."""
     return zlib.crc32(repr([([atom.order for atom in m], c) for m, c in terms(dim)]).encode())

@@ -26,7 +26,8 @@ os.register_at_fork(after_in_child=_unlock)
 class Interned(type):
     """A class that has one instance for equal arguments, for as long as anything uses it.
 
-    A class whose arguments have defaults defines `identity`, to fill them in.
+    A class whose arguments have defaults defines `identity`, to fill them in. An instance must
+    not refer to itself: its arguments would outlive it by a collection, and theirs by another.
     """
 
     def __call__(cls: type[_T], *arguments: Any, **named: Any) -> _T:
