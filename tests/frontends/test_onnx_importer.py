@@ -8,6 +8,7 @@ import pytest
 from onnx_models import normal, parse
 
 import trivet
+from trivet.frontends.onnx.registry import OPERATORS, Operator, Takes
 
 
 def unary(body, opset=21):
@@ -98,3 +99,20 @@ def test_a_damaged_model_runs_or_raises_one_of_our_errors(graph, target, count):
     content = parse(graph).SerializeToString()
     ran = sum(load_and_run_mutant(content, seed, target) for seed in range(count))
     assert 0 < ran < count
+
+
+def test_a_bug_in_an_operator_is_not_blamed_on_the_model(monkeypatch):
+    monkeypatch.setitem(OPERATORS, ("", "Neg"), [Operator(1, lambda x: x.shape[7], Takes.NUMBERS)])
+    with pytest.raises(trivet.ModelError, match="or has met a bug in trivet") as caught:
+        trivet.load(unary("y = Neg(x)"))
+    assert "raised IndexError at frontends/onnx/scopes.py:" in str(caught.value)
+
+
+@pytest.mark.parametrize(
+    ("inputs", "message"), [("x, x, x, x, x", "too many"), ('"", x', "'x' is left out")]
+)
+def test_an_operator_with_no_schema_is_held_to_its_parameters(inputs, message):
+    proto = unary(f"y = com.microsoft.BiasGelu({inputs})")
+    proto.opset_import.add(domain="com.microsoft", version=1)
+    with pytest.raises(trivet.ModelError, match=f"(?s)is not valid:.*{message}"):
+        trivet.load(proto)

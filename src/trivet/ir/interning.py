@@ -10,7 +10,7 @@ from weakref import WeakValueDictionary
 
 _T = TypeVar("_T")
 
-_instances: WeakValueDictionary[Hashable, object] = WeakValueDictionary()
+_instances: WeakValueDictionary[tuple[type, Hashable], object] = WeakValueDictionary()
 _adding = threading.RLock()
 
 

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import traceback
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from pathlib import Path
 
 from trivet.errors import ModelError, UnsupportedError
 from trivet.ir.graph import InvalidNode, Misfit, NeedsCall
 
 _MOST_LISTED = 40
+_PACKAGE = Path(__file__).parents[2]
 
 
 class Reported(Exception):
@@ -18,10 +21,21 @@ class Reported(Exception):
         self.problems = problems
 
 
+class Unforeseen(InvalidNode):
+    """Building a node went wrong in a way that no check explains, so the fault may be ours."""
+
+    def __init__(self, subject: str, error: Exception) -> None:
+        frames = traceback.extract_tb(error.__traceback__)
+        ours = [frame for frame in frames if Path(frame.filename).is_relative_to(_PACKAGE)][-1]
+        place = f"{Path(ours.filename).relative_to(_PACKAGE)}:{ours.lineno}"
+        super().__init__(f"{subject} raised {type(error).__name__} at {place}: {error}")
+
+
 class Problems:
     def __init__(self) -> None:
         self._faults: dict[str, list[str]] = {}
         self._gaps: dict[str, list[str]] = {}
+        self._unforeseen: set[str] = set()
         self.needs_call: NeedsCall | None = None
         self.only_misfits = True
         """Whether each fault is of types or sizes, and so might not arise for other inputs."""
@@ -51,6 +65,8 @@ class Problems:
             yield
         except InvalidNode as error:
             self._faults.setdefault(str(error), []).append(where)
+            if isinstance(error, Unforeseen):
+                self._unforeseen.add(str(error))
         except ModelError as error:
             self.fault(where, str(error))
         except UnsupportedError as error:
@@ -66,6 +82,7 @@ class Problems:
                 own.setdefault(what, []).extend(where)
         self.needs_call = self.needs_call or other.needs_call
         self.only_misfits &= other.only_misfits
+        self._unforeseen |= other._unforeseen
 
     def report(self, model: str) -> None:
         """Raises the error that lists them all, if there are any."""
@@ -75,7 +92,11 @@ class Problems:
             also = f"\nIt also uses what trivet cannot run:{_bullets(gaps)}" if gaps else ""
             advised = any("\nFix: " in fault for fault in faults)
             fix = "" if advised else "\nFix: export the model again, or correct what is listed."
-            message = f"{model} is not valid:{_bullets(faults)}{also}{fix}"
+            verdict = "is not valid"
+            if self._faults.keys() <= self._unforeseen:
+                verdict = "is not valid, or has met a bug in trivet"
+                fix = "\nFix: export the model again. If another runtime runs it, report this."
+            message = f"{model} {verdict}:{_bullets(faults)}{also}{fix}"
             raise Misfit(message, _bullets(faults)) if self.only_misfits else ModelError(message)
         if gaps:
             raise UnsupportedError(

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import enum
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TypeVar
@@ -41,6 +41,17 @@ class Operator:
     @cached_property
     def takes_any_attribute(self) -> bool:
         return any(p.kind is p.VAR_KEYWORD for p in self.signature.parameters.values())
+
+    def mismatch(self, inputs: Sequence[object], attributes: Mapping[str, object]) -> str | None:
+        """What a node lacks or has too much of, going by the function's parameters."""
+        try:
+            given = self.signature.bind(*inputs, **attributes).arguments
+        except TypeError as error:
+            return str(error)
+        for name, parameter in self.signature.parameters.items():
+            if name in given and given[name] is None and "None" not in str(parameter.annotation):
+                return f"{name!r} is left out"
+        return None
 
 
 OPERATORS: dict[tuple[str, str], list[Operator]] = {}

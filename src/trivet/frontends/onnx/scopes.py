@@ -16,7 +16,7 @@ from trivet.frontends.onnx import registry, schemas
 from trivet.frontends.onnx.context import context
 from trivet.frontends.onnx.limits import Budget, Functions
 from trivet.frontends.onnx.ordering import in_order
-from trivet.frontends.onnx.problems import Problems, Reported
+from trivet.frontends.onnx.problems import Problems, Reported, Unforeseen
 from trivet.frontends.onnx.registry import Operator, Takes
 from trivet.frontends.onnx.source import OnnxSource
 from trivet.frontends.onnx.tensors import constant_of
@@ -24,8 +24,8 @@ from trivet.frontends.onnx.values import Item, Strings, carrier, describe
 from trivet.ir.builder import current
 from trivet.ir.graph import InvalidNode, Value
 
-_MALFORMED = (ArithmeticError, AttributeError, LookupError, TypeError, ValueError)
-"""What an operator's function may raise for operands and attributes that fit no schema."""
+_UNFORESEEN = (ArithmeticError, AttributeError, LookupError, TypeError, ValueError)
+"""What an operator's function raises for damage that it does not check for, or through a bug."""
 
 
 @dataclass(frozen=True)
@@ -258,11 +258,11 @@ def _apply(
         made = operator.function(*inputs, **attributes)
     except UnsupportedError as error:
         raise UnsupportedError(f"{title} with {error}") from None
-    except _MALFORMED as error:
+    except _UNFORESEEN as error:
+        if (mismatch := operator.mismatch(inputs, attributes)) is not None:
+            raise InvalidNode(f"{title} cannot take these inputs: {mismatch}") from error
         found = ", ".join("nothing" if item is None else describe(item) for item in inputs)
-        raise InvalidNode(
-            f"{title} cannot take ({found}) with these attributes: {error}"
-        ) from error
+        raise Unforeseen(f"{title} of ({found})", error) from error
     results: list[Item | None] = [*made] if isinstance(made, Sequence) else [made]
     for position, (item, is_text) in enumerate(zip(results, texts or (), strict=False)):
         if is_text and isinstance(item, Value):
