@@ -33,6 +33,10 @@ def heads_joined(x):
         (lambda x: ops.dot(ops.exp(x), x), ["exp", "dot"]),
         (lambda x: ops.softmax(ops.dot(x, x) + x), ["dot add", "softmax"]),
         (lambda x: ops.transpose(ops.dot(x, x), [1, 0]), ["dot", "transpose"]),
+        (
+            lambda x: ops.softmax(ops.reshape(ops.transpose(x, [1, 0]), (2, 18))),
+            ["transpose", "reshape softmax"],
+        ),
         (lambda x: -ops.broadcast(ops.exp(x), (9, 6, 6), [1, 2]), ["exp", "negate"]),
     ],
 )

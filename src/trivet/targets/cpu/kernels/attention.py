@@ -106,8 +106,11 @@ class _Attention:
             k.store(self.per_row, row * self.width, lowest)
 
     def _each_tile(self, vectors: int, body: Callable[[Dim, int], None]) -> None:
-        """Calls `body(first row, height)` to cover the strip. A narrow pair would save no time."""
-        if vectors == 1 or self.queries % _ROWS in (0, _ROWS - 1):
+        """Calls `body(first row, height)` to cover the strip. A narrow pair would save no time.
+
+        Scores must cover every row that is mixed, spare ones included.
+        """
+        if 1 in (vectors, self.mixing.vectors) or self.queries % _ROWS in (0, _ROWS - 1):
             whole, pairs = dims.ceil_div(self.height, _ROWS), False
         else:
             whole, pairs = (self.height + 1) // _ROWS, True
