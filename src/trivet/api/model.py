@@ -256,7 +256,8 @@ def _memory(variant: Variant, call: Call) -> Memory:
 
 
 def _timed(timeout: Any) -> Context:
-    seconds = float(min(timeout, _FOREVER)) if isinstance(timeout, numbers.Real) else 0.0
+    number: Any = timeout if isinstance(timeout, numbers.Real) else 0
+    seconds = float(min(number, _FOREVER))
     if not seconds > 0:  # nor is NaN
         raise InputError(
             f"timeout is {timeout!r}, but must be a positive number of seconds.\n"
