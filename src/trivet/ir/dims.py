@@ -170,6 +170,10 @@ class Operation(Atom):
         return Operation, (self.name, self.left, self.right)
 
     def __repr__(self) -> str:
+        return self._text
+
+    @cached_property
+    def _text(self) -> str:
         if self.name in ("min", "max"):
             return f"{self.name}({self.left}, {self.right})"
         left, right = (

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 from trivet.ir import dims
-from trivet.ir.dims import Dim, Symbol
+from trivet.ir.dims import Dim, Operation, Symbol
 from trivet.ir.dtypes import DType
 
 if TYPE_CHECKING:
@@ -299,6 +299,8 @@ class Kernel:
     grid: Dim
     workgroup: Symbol
     body: Block
+    invariants: tuple[Operation, ...] = ()
+    """Formulas in the scalars that the caller works out, and passes after them."""
 
     def local_layout(self) -> tuple[list[Dim], Dim]:
         """The byte offset of each local buffer in a workgroup's scratch, and its total size."""

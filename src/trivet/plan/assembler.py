@@ -245,7 +245,8 @@ class _Assembler:
 
     def _launch(self, step: steps.Launch) -> None:
         kernel = step.lowering.kernel
-        grid, *scalars = (self._size(step.lowering.size(n)) for n in (kernel.grid, *kernel.scalars))
+        sizes = kernel.grid, *kernel.scalars, *kernel.invariants
+        grid, *scalars = (self._size(step.lowering.size(size)) for size in sizes)
         arguments = [*map(self._address, step.buffers), *scalars]
         scratch = Register.ZERO if step.scratch is None else self._address(step.scratch)
         stride = self._size(step.scratch_stride)

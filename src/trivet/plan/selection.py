@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 
 from trivet.ir.dims import Symbol
 from trivet.ir.graph import Graph
+from trivet.kir.invariants import with_invariants
 from trivet.kir.validator import validate
 from trivet.passes.groups import Group
 from trivet.plan.providers import Isa, Lowering, Provider, Query, Tier
@@ -57,7 +58,7 @@ class Selector:
         built = choice.provider.build(query)
         if isinstance(built, Lowering):
             name = f"{built.kernel.name}_{len(self._known)}"
-            built = replace(built, kernel=replace(built.kernel, name=name))
+            built = replace(built, kernel=with_invariants(replace(built.kernel, name=name)))
             validate(built.kernel)
             self._known[group.key] = choice, built, group.symbols
         return choice, built

@@ -1,8 +1,8 @@
 """Writes kernels as LLVM functions, already in SSA form, so that no LLVM pass has to run.
 
 A kernel becomes `i64 name(ptr arguments, i64 workgroup, ptr scratch, ptr found)`. The arguments
-are its buffers' addresses and then its scalars. It gives 0, or 1 plus the number of a check that
-failed, with the culprit in `found`.
+are its buffers' addresses, its scalars and its invariants. It gives 0, or 1 plus the number of a
+check that failed, with the culprit in `found`.
 """
 
 from __future__ import annotations
@@ -10,7 +10,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 
 from trivet.ir import dims, dtypes
-from trivet.ir.dims import Dim, Symbol
+from trivet.ir.dims import Dim, Operation, Symbol
 from trivet.kir import nodes, softfloat
 from trivet.kir.builder import KernelBuilder
 from trivet.kir.nodes import Buffer, Expr, Kernel, Type, Variable
@@ -64,7 +64,8 @@ class _Function:
     def _unpack(self, kernel: Kernel) -> None:
         w = self._w
         w.define(kernel.workgroup, "%workgroup")
-        arguments: list[Buffer | Symbol] = [*kernel.buffers, *kernel.scalars]
+        arguments: list[Buffer | Symbol | Operation] = [*kernel.buffers, *kernel.scalars]
+        arguments += kernel.invariants
         for position, item in enumerate(arguments):
             slot = w.value(f"getelementptr i64, ptr %arguments, i64 {position}")
             if isinstance(item, Buffer):

@@ -126,8 +126,11 @@ class Writer:
         yield self.lines
         self._scopes.pop()
 
-    def define(self, symbol: Symbol, value: str) -> None:
-        self._symbols[symbol] = value, self.depth
+    def define(self, atom: Symbol | Operation, value: str) -> None:
+        if isinstance(atom, Symbol):
+            self._symbols[atom] = value, self.depth
+        else:
+            self._scopes[-1].indices[atom] = value
 
     def was_read(self, symbol: Symbol) -> bool:
         return symbol in self._read
