@@ -221,3 +221,14 @@ def test_random_graphs_give_each_caller_its_own_bits(seed):
     if drawing.coupled is False:
         assert model.explain().batching.form == "packed"
     assert_as_alone(model, callers_of(4, 6))
+
+
+@pytest.mark.parametrize(("order", "form"), [([0, 1, 2, 3], "packed"), ([2, 1, 0, 3], "loop")])
+def test_winograds_convolution_keeps_images_apart_but_not_their_lines(order, form):
+    g = Exporter()
+    images = g.Transpose(g.input("x", np.float32, ["N", 16, 8, 8]), perm=order)
+    y = g.Conv(images, normal(16, 16, 3, 3), pads=[1] * 4)
+    model = trivet.load(g.model(y=g.Transpose(y, perm=order)))
+    plan = model.explain()
+    assert any("winograd" in step.ops for step in plan.steps) and plan.batching.form == form
+    assert_as_alone(model, [{"x": normal(n, 16, 8, 8)} for n in (1, 3)])

@@ -74,7 +74,13 @@ _SOURCES: dict[Contract, Callable[[Node, Index], list[Index]]] = {
     ops.reduce_window: lambda node, index: [
         under_window(index, _all_of(node["window"]), node["strides"], node["dilations"])
     ],
+    ops.winograd: lambda node, index: [(index[0], ANY, ANY, ANY), (ANY,) * node.inputs[1].rank],
 }
+
+
+def is_listed(op: Contract) -> bool:
+    """A composite that is listed need not be decomposed, which can take long."""
+    return op in _SOURCES
 
 
 def _picked(

@@ -20,7 +20,7 @@ from trivet.ir.builder import Builder, require
 from trivet.ir.dims import Dim, Symbol
 from trivet.ir.graph import Graph, Node, Role, Value, map_dims
 from trivet.ir.indices import Shape
-from trivet.passes.batching.reads import Read, keeps_formulas, reads
+from trivet.passes.batching.reads import Read, is_listed, keeps_formulas, reads
 
 _MIXES = "mixes the rows of a batch"
 _UNKNOWN = "is not known to keep rows apart"
@@ -114,7 +114,7 @@ class Tracer:
             raise Coupled(node, _UNKNOWN)
         if op is ops.reshape:
             return [self._reshape(node)]
-        if isinstance(op, ops.Composite) and op.role is not Role.ELEMENTWISE:
+        if isinstance(op, ops.Composite) and op.role is not Role.ELEMENTWISE and not is_listed(op):
             return self._composite(node, op)
         if op is ops.scatter:
             return [self._scatter(node)]
