@@ -99,12 +99,18 @@ class _Transposes:
         """Calls `body` with a site for a whole vector, or for the last `count` of `total`."""
         kernel, width = self.kernel, self.width
         if total % width == 0 or dims.at_most(total, width):
-            body(kernel.site(width, None if total % width == 0 else total))
+            body(kernel.site(width, self._rest(total)))
             return
         with self.k.when(self.k.index(count) >= width):
             body(kernel.site(width))
         with self.k.otherwise():
-            body(kernel.site(width, total % width))
+            body(kernel.site(width, self._rest(total)))
+
+    def _rest(self, total: Dim) -> Dim:
+        """How many of `total` a site with a mask takes. A bounded size may just fill it."""
+        if total % self.width == 0:
+            return self.width
+        return total if dims.at_most(total, self.width) else total % self.width
 
     def _compute(self, left: Dim, count: Dim) -> None:
         """Leaves some columns in the square."""
@@ -132,7 +138,7 @@ class _Transposes:
         def store(rows: Site) -> None:
             for first in range(0, count * width, width):
                 picks = [n % count * width + n // count for n in range(first, first + width)]
-                left = None if rows.mask is None else self.rows % width * count - first
+                left = None if rows.mask is None else self._rest(self.rows) * count - first
                 if left is None or not dims.at_most(left, 0):
                     site = self.kernel.site(width, left)
                     self._write(site, self.top * count + first, k.shuffle(low, high, picks))
