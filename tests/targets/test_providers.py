@@ -7,7 +7,7 @@ import pytest
 from support import data
 from support.data import BLOCK_EDGES, SMALL, SUM_EDGES, TILE_EDGES, VECTOR_EDGES
 from support.graphs import sliding
-from support.oracles import assert_machines_agree
+from support.oracles import assert_machines_agree, assert_same_bits
 from support.ordered import cumulate, scatter
 from support.programs import MACHINES, TUNED, plan
 from support.sketch import Sketch
@@ -349,3 +349,29 @@ def test_one_kernel_serves_every_remainder_of_its_tile(machine):
     for count in range(1, 70):
         inputs = s.call(sizes={rows: count, columns: 70 - count}).inputs
         assert tuned.run(inputs)[0].tobytes() == baseline.run(inputs)[0].tobytes()
+
+
+@pytest.mark.parametrize("machine", TUNED)
+@pytest.mark.parametrize("most", [8, 16])
+def test_a_bounded_size_may_just_fill_a_vector_of_interleaved_rows(machine, most):
+    with Sketch() as s:
+        shape = s.free(), (rows := s.free()), 1
+        cropped = shape[0], dims.minimum(rows, most), 1
+        parts = [ops.slice(s.tensor(f32, shape), (0, 0, 0), cropped, (1, 1, 1)) for _ in range(2)]
+        program = plan(s.module(ops.concat(parts, -1)), machine)
+    assert program.providers == {f"{machine}.transposes"}
+    for count in (most - 1, most, most + 1):
+        inputs = s.call(sizes={rows: count}).inputs
+        assert_same_bits(program.run(inputs)[0], np.concatenate(inputs[-2:], -1)[:, :most])
+
+
+@pytest.mark.parametrize("machine", TUNED)
+def test_attention_for_one_strip_of_queries_has_no_room_for_a_whole_head(machine):
+    with Sketch() as s:
+        count = s.free((300,))
+        module = s.module(ops.attention(*(s.tensor(f32, (n, 8)) for n in (1, count, count))))
+    program, call = plan(module, machine), s.call()
+    (launch,) = program.launches
+    held = sum(dims.evaluate(x.length, {count: 100_000}) for x in launch.lowering.kernel.locals)
+    assert held < 100_000 * 25  # the scores take 24 for each key
+    assert_same_bits(program.interpret(call), plan(module).run(call.inputs))

@@ -68,9 +68,11 @@ class _Attention:
         self.per_row = k.local("per_row", dtype, _STRIP * width)
         """A vector for each row: the lanes of its maximum, then of its sum, then a reciprocal."""
         self.totals = k.local("totals", dtype, _STRIP * self.mixing.columns)
-        self.packed_keys = k.local("keys", dtype, self.stride * self.steps)
-        size = self.padded * self.panels * self.mixing.columns
-        self.packed_values = k.local("values", dtype, size)
+        keys, values = self.stride, self.padded * self.panels
+        if dims.at_most(self.queries, _STRIP):  # no strip follows, so nothing is kept
+            keys, values = self.wide * width, dims.minimum(self.count, CONTRACTION_BLOCK)
+        self.packed_keys = k.local("keys", dtype, keys * self.steps)
+        self.packed_values = k.local("values", dtype, values * self.mixing.columns)
 
     def build(self) -> Lowering:
         k, heads = self.k, dims.product(self.q.shape[:-2])
