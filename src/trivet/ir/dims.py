@@ -479,7 +479,7 @@ def _common_factors(a: Dim, b: Dim) -> list[Dim]:
         (tuple(atom for atom in dict.fromkeys(divisor) if atom in monomial), math.gcd(c, scale))
         for monomial, c in terms(a)
     }
-    ranked = sorted(found, key=lambda term: (_term_order(term), -term[1]))
+    ranked = sorted(found, key=lambda term: (_monomial_order(term[0]), -term[1]))
     return [factor for term in ranked if (factor := _collect([term])) not in (1, b)]
 
 
@@ -496,8 +496,7 @@ def _collect(parts: Iterable[Term]) -> Dim:
     sums: dict[Monomial, int] = {}
     for monomial, coefficient in parts:
         sums[monomial] = sums.get(monomial, 0) + coefficient
-    kept = [term for term in sums.items() if term[1]]
-    return _canonical(sorted(kept, key=_term_order) if len(kept) > 1 else kept)
+    return _canonical([(m, sums[m]) for m in sorted(sums, key=_monomial_order) if sums[m]])
 
 
 def _canonical(kept: list[Term]) -> Dim:
@@ -512,8 +511,9 @@ def _canonical(kept: list[Term]) -> Dim:
     return monomial[0] if len(monomial) == 1 and coefficient == 1 else Polynomial(tuple(kept))
 
 
-def _term_order(term: Term) -> tuple[int, list[tuple[int, str, int]]]:
-    return -len(term[0]), [atom.order for atom in term[0]]
+@remembered
+def _monomial_order(monomial: Monomial) -> tuple[int, list[tuple[int, str, int]]]:
+    return -len(monomial), [atom.order for atom in monomial]
 
 
 @remembered

@@ -45,6 +45,7 @@ class Inductions:
         self._w, self._loop, self._depth = w, loop, w.depth
         self.innermost = not any(isinstance(s, nodes.LOOPS) for s in nodes.walk(loop.body))
         self._counter = w.name()
+        self._parts: dict[Dim, tuple[Dim, Dim, Dim]] = {}
         self._streams: dict[_Stream, str] = {}
         self._accesses: Counter[_Stream] = Counter()
         self._inductions: list[_Induction] = []
@@ -53,19 +54,17 @@ class Inductions:
 
     def follow(self, pointer: str, buffer: Buffer, index: Dim) -> tuple[str, Dim]:
         """The same element, from a pointer that takes over the part that advances evenly."""
-        counter = self._loop.counter
-        if not self.innermost or counter not in dims.symbols(index):
+        if not self.innermost or self._loop.counter not in dims.symbols(index):
             return pointer, index
-        even = dims.from_terms(term for term in dims.terms(index) if self._is_even(term[0]))
-        slope = dims.slope(even, counter)
-        assert slope is not None
-        first, size = even + slope * (self._loop.start - counter), buffer.dtype.size
-        displacement = dims.constant_term(first)
-        stream = _Stream(pointer, size, first - displacement, slope * size)
+        displacement = dims.constant_term(index)
+        if (moving := index - displacement) not in self._parts:
+            self._parts[moving] = self._split(moving)
+        first, slope, rest = self._parts[moving]
+        stream = _Stream(pointer, buffer.dtype.size, first, slope * buffer.dtype.size)
         if stream not in self._streams:
             self._streams[stream] = self._w.name()
         self._accesses[stream] += 1
-        return self._streams[stream], index - even + displacement
+        return self._streams[stream], rest + displacement
 
     def advance(self) -> str:
         """Ends a turn, and gives the condition for another."""
@@ -100,6 +99,16 @@ class Inductions:
             for x in self._inductions
         ]
         return phis + self._derived
+
+    def _split(self, index: Dim) -> tuple[Dim, Dim, Dim]:
+        """Where its even part starts, how far that goes in a turn, and the rest."""
+        counter = self._loop.counter
+        even = dims.from_terms(term for term in dims.terms(index) if self._is_even(term[0]))
+        slope = dims.slope(even, counter)
+        assert slope is not None
+        first = even + slope * (self._loop.start - counter)
+        displacement = dims.constant_term(first)
+        return first - displacement, slope, index - even + displacement
 
     def _is_even(self, monomial: dims.Monomial) -> bool:
         changing = [atom for atom in monomial if self._w.depth_of(atom) >= self._depth]

@@ -142,6 +142,8 @@ class Writer:
         if isinstance(index, Symbol):
             self._read.add(index)
             return self._symbols[index][0]
+        if index in self._scopes[-1].indices:
+            return self._scopes[-1].indices[index]
         scopes, depth = self._scopes, self.depth_of(index)
         while depth + 1 < len(scopes) and index not in scopes[depth].indices:
             if scopes[depth + 1].repeats:
@@ -155,6 +157,8 @@ class Writer:
 
     def depth_of(self, index: Dim) -> int:
         """That of the outermost scope in which an index is known."""
+        if isinstance(index, Symbol):
+            return self._symbols[index][1]
         return max([self._symbols[symbol][1] for symbol in dims.symbols(index)], default=0)
 
     def _compute(self, index: dims.Polynomial) -> str:
