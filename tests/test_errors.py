@@ -6,8 +6,15 @@ import pickle
 import pytest
 
 import trivet
+from trivet.frontends.onnx.problems import Unforeseen
 from trivet.ir.graph import Misfit
 from trivet.ops.indexing import IndexOutOfRange
+
+
+def raised():
+    with pytest.raises(trivet.Error) as caught:
+        trivet.load(b"", threads=0)
+    return caught.value
 
 
 def kinds(base=trivet.Error):
@@ -16,7 +23,11 @@ def kinds(base=trivet.Error):
 
 for module in ("api.dropin.exceptions", "frontends.onnx"):
     importlib.import_module(f"trivet.{module}")
-ARGUMENTS = {Misfit: ("no fit", "node 'a'"), IndexOutOfRange: (7, 3)}
+ARGUMENTS = {
+    Misfit: ("no fit", "node 'a'"),
+    IndexOutOfRange: (7, 3),
+    Unforeseen: ("Add", raised()),
+}
 
 
 @pytest.mark.parametrize("kind", dict.fromkeys(kinds()), ids=lambda kind: kind.__name__)

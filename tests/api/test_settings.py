@@ -19,10 +19,12 @@ def clean_environment(monkeypatch):
 
 
 def test_arguments_win_over_the_environment(monkeypatch):
-    assert settings("cpu", None, None, None) == Settings("cpu", None, available_threads())
+    assert settings("cpu", None, None, None) == Settings(
+        "cpu", None, available_threads(), threads_given=False
+    )
     monkeypatch.setenv("TRIVET_THREADS", " 5 ")
     monkeypatch.setenv("TRIVET_ISA", "AVX2")
-    assert settings("cpu", None, None, None) == Settings("cpu", "avx2", 5)
+    assert settings("cpu", None, None, None) == Settings("cpu", "avx2", 5, threads_given=False)
     assert settings("cpu", "sse2", 3, 1e9) == Settings("cpu", "sse2", 3, 10**9)
 
 

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from trivet.ir import dims
 from trivet.ir.dims import Symbol
 from trivet.plan import steps
-from trivet.plan.arena import ALIGNMENT, lay_out
+from trivet.plan.arena import ALIGNMENT, Arena, lay_out
 from trivet.plan.schedule import Schedule
 
 A, B = Symbol("a", 1), Symbol("b", 1)
@@ -53,3 +53,14 @@ def test_values_alive_together_never_overlap(drawn, a, b):
 def test_small_values_share_the_bytes_of_a_large_one():
     values = [(256 * A, 0, 1), (64 * A, 1, 3), (128 * A, 2, 3), (128 * A, 2, 3)]
     assert laid_out(values, 1000, 1)[1] == 320 * 1000
+
+
+def test_the_formula_spells_each_nested_part_once():
+    size = n = dims.Symbol("n", 1)
+    for step in range(12):
+        size = dims.minimum(size // (n + step), size % 7 + n)
+    formula = Arena({}, {}, (size,)).formula
+    total, *definitions = formula.rstrip().removesuffix(")").replace(" (where ", "; ").split("; ")
+    values = {"n": 1000}
+    exec("\n".join(reversed(definitions)), values)
+    assert len(formula) < 2000 and eval(total, values) == dims.evaluate(size, {n: 1000})

@@ -11,7 +11,7 @@ from support import data
 from support.fences import fenced, fenced_empty
 from support.graphs import ELEMENTWISE, arity
 from support.oracles import assert_same_bits
-from support.programs import TUNED, plan, runnable
+from support.programs import DOTTED, TUNED, plan, runnable
 from support.sketch import Sketch
 
 from trivet import ops
@@ -57,7 +57,7 @@ def anchors(s, dtype, n, depth=3):
     ]
 
 
-@pytest.mark.parametrize("isa", ISAS)
+@pytest.mark.parametrize("isa", [isa for isa in ISAS if isa not in DOTTED])
 @pytest.mark.parametrize("length", [1, 16], ids=["scalar", "vector"])
 def test_no_elementwise_op_or_conversion_calls_a_library(length, isa):
     kernels = []

@@ -15,7 +15,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from trivet.ir import dims
-from trivet.ir.dims import Dim, Symbol
+from trivet.ir.dims import Atom, Dim, Operation, Symbol
 from trivet.kir.nodes import THREADS
 from trivet.plan import steps
 from trivet.plan.schedule import Schedule
@@ -49,12 +49,33 @@ class Arena:
         """The bytes of segment 0."""
         size = self.segments[0]
         assert size is not None
-        needed, lines = set(dims.symbols(size)), [str(size)]
+        names: dict[Atom, Dim] = {}
+        lines: list[str] = []
+
+        def name(atom: Atom) -> Dim:
+            """Levels and nested parts are spelled once, or the text would grow exponentially."""
+            if atom not in names and isinstance(atom, Symbol) and atom in self.levels:
+                sizes = [str(dims.map_atoms(size, name)) for size in self.levels[atom]]
+                names[atom] = atom
+                lines.append(f"{atom} = max({', '.join(sizes)})")
+            elif atom not in names and isinstance(atom, Operation) and dims.depth(atom) > 1:
+                left, right = (dims.map_atoms(side, name) for side in (atom.left, atom.right))
+                names[atom] = Symbol(f"part{len(names)}", None)
+                lines.append(f"{names[atom]} = {Operation(atom.name, left, right)}")
+            return names.get(atom, atom)
+
+        for level in self._levels_in(size):
+            name(level)
+        total = str(dims.map_atoms(size, name))
+        return f"{total} (where {'; '.join(reversed(lines))})" if lines else total
+
+    def _levels_in(self, size: Dim) -> list[Symbol]:
+        """Those that a size needs, the lowest first."""
+        needed = set(dims.symbols(size))
         for level, sizes in reversed(self.levels.items()):
             if level in needed:
                 needed |= dims.symbols(*sizes)
-                lines.append(f"{level} = max({', '.join(map(str, sizes))})")
-        return lines[0] + (f" (where {'; '.join(lines[1:])})" if lines[1:] else "")
+        return [level for level in self.levels if level in needed]
 
 
 def lay_out(schedule: Schedule, known: frozenset[Symbol], *, share: bool = True) -> Arena:

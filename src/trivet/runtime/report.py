@@ -7,6 +7,8 @@ from typing import Any, Literal
 
 from trivet.runtime.memory import Memory
 
+_LONGEST_FORMULA = 1000
+
 
 @dataclass(frozen=True)
 class Rejection:
@@ -78,7 +80,9 @@ class Plan:
         rows += [(str(number), *_cells(step)) for number, step in enumerate(self.steps)]
         widths = [max(len(row[column]) for row in rows) for column in range(4)]
         lines += ["", *("  ".join([*map(str.ljust, row, widths), row[4]]) for row in rows), ""]
-        lines += [f"batching: {self.batching}", f"arena: {self.arena} bytes"]
+        long = len(self.arena) > _LONGEST_FORMULA
+        arena = "a long formula, which the JSON form has" if long else f"{self.arena} bytes"
+        lines += [f"batching: {self.batching}", f"arena: {arena}"]
         if memory := self.memory:
             bound = "" if memory.exact else "at most " if memory.at_most else "at least "
             lines.append(
