@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from trivet.api.loading import load
 from trivet.api.model import Model
-from trivet.errors import Error, InputError, ModelError, ResourceError, UnsupportedError
+from trivet.errors import Error, InputError, ModelError, ResourceError, UnpredictableWarning, UnsupportedError
 from trivet.runtime.executable import TensorSpec
 from trivet.runtime.memory import Memory
 
@@ -25,6 +25,7 @@ __all__ = [
     "Plan",
     "ResourceError",
     "TensorSpec",
+    "UnpredictableWarning",
     "UnsupportedError",
     "load",
     "replace_onnxruntime",
@@ -38,7 +39,7 @@ _ON_DEMAND = {
 
 
 def __getattr__(name: str) -> Any:
-    if name == "onnx_backend":  # it imports onnx
+    if name in ("onnx_backend", "tosa"):  # which import front ends
         return importlib.import_module(f"{__name__}.{name}")
     if name in _ON_DEMAND:
         return getattr(importlib.import_module(f"{__name__}.{_ON_DEMAND[name]}"), name)

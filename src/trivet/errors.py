@@ -27,3 +27,11 @@ class ResourceError(Error):
 
 def _restored(kind: type[Error], arguments: tuple[object, ...]) -> Error:
     return kind.__new__(kind, *arguments)
+
+
+class UnpredictableWarning(UserWarning):
+    """The model's specification does not say what its result is, for these constants."""
+
+    @classmethod
+    def about(cls, advisory: str) -> "UnpredictableWarning":
+        return cls(f"the result is unpredictable. {advisory}")

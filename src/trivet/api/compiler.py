@@ -138,6 +138,7 @@ def _compile(module: Module, isa: Isa | None, keeper: Keeper, settings: Settings
         pinned=dict(module.pinned),
         texts=dict(module.texts) if hosted or not plain else None,
         packing=packing,
+        advisories=module.advisories,
     )
     return Compiled(interface, replace(plan, batching=verdict), executable, interpreter)
 
@@ -179,7 +180,7 @@ def signature_of(module: Module) -> Signature:
         return Signature(tuple(inputs), outputs, states=states)
     outputs = tuple(
         replace(declared, shape=built.shape) if declared.kind == "tensor" else declared
-        for declared, built in zip(module.declared.outputs, outputs, strict=True)
+        for declared, built in zip(module.declared.outputs, outputs, strict=False)
     )
     return replace(module.declared, outputs=outputs)
 

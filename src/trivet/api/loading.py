@@ -17,13 +17,15 @@ def load(
     isa: str | None = None,
     memory_limit: int | None = None,
     compile: bool = True,
+    level: str | None = None,
 ) -> Model:
     """Reads, checks and compiles a model, once for all sizes of its free axes.
 
     The result is kept in the folder that `TRIVET_CACHE` names, and later loads start from there.
 
     Args:
-        source: An ONNX file's path, its bytes, a `ModelProto`, or `hf://owner/repo[@revision]/file`.
+        source: An ONNX or TOSA file's path, its bytes, a `ModelProto`, or
+            `hf://owner/repo[@revision]/file`.
         threads: How many threads a call may use. By default `TRIVET_THREADS`, or else as many as
             the process's affinity and cgroup quota allow. It changes no output bit.
         target: `"cpu"` for machine code, or `"reference"` for the ops' NumPy definitions.
@@ -31,6 +33,7 @@ def load(
             By default `TRIVET_ISA`, or else all that the machine has. It changes no output bit.
         memory_limit: The most bytes that a call may need, weights included.
         compile: If false, code that the cache lacks is an error, here and in later calls.
+        level: The level that a TOSA graph must keep within: `"8k"`, the default, or `"none"`.
 
     Raises:
         ModelError: The model is damaged, or breaks its specification.
@@ -39,8 +42,8 @@ def load(
             that may not be compiled.
     """
     chosen = settings(target, isa, threads, memory_limit, compile)
-    return Model(frontend(source), chosen)
+    return Model(frontend(source, level), chosen)
 
 
-def frontend(source: Given) -> Source:
-    return Source(source, chosen_folder())
+def frontend(source: Given, level: str | None = None) -> Source:
+    return Source(source, chosen_folder(), level)

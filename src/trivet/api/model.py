@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import numbers
 import operator
+import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Literal, overload
@@ -13,7 +14,7 @@ import numpy as np
 from trivet.api.settings import Settings
 from trivet.api.variant import Variant
 from trivet.api.variants import Variants
-from trivet.errors import Error, InputError
+from trivet.errors import Error, InputError, UnpredictableWarning
 from trivet.runtime import arguments, boundary
 from trivet.runtime.executable import TensorSpec
 from trivet.runtime.machine import machine_memory
@@ -39,9 +40,30 @@ class Model:
         self._output_names = [spec.name for spec in signature.outputs]
         plain = not signature.states and all(spec.is_numeric for spec in signature.inputs)
         self._dtypes = {spec.name: spec.dtype for spec in signature.inputs} if plain else None
+        self._variables = None
+        if signature.variables:
+            from trivet.api.variables import Variables
+
+            self._variables, self._dtypes = Variables(signature.variables), None
+        if self._variants.usual is not None:
+            _warn(self._variants.usual.advisories)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Model, (self._frontend, self._settings)
+        return Model, (self._frontend, self._settings), self.variables or None
+
+    def __setstate__(self, variables: Mapping[str, Any]) -> None:
+        assert self._variables is not None
+        self._variables.restore(variables)
+
+    @property
+    def variables(self) -> dict[str, Any]:
+        """Copies of what the model keeps from one run to the next, by name."""
+        return {} if self._variables is None else self._variables.copies()
+
+    def reset(self) -> None:
+        """Gives each variable its initial value again."""
+        if self._variables is not None:
+            self._variables.reset()
 
     @property
     def inputs(self) -> list[TensorSpec]:
@@ -199,7 +221,7 @@ class Model:
             arguments.check_states(specs, feeds, self._signature.states)
         for spec in specs:
             inputs[spec.name], shapes[spec.name] = boundary.stand_in(spec, feeds[spec.name])
-        return inputs, shapes
+        return inputs, shapes if self._variables is None else shapes | self._variables.shapes
 
     def _prepare(self, given: Mapping[str, Any]) -> tuple[Variant, Call]:
         """For a call of which some inputs may be given by their shapes alone."""
@@ -222,6 +244,8 @@ class Model:
             shapes[spec.name] = _shape_of(spec, item)
             if isinstance(item, np.ndarray | np.generic) and item.dtype == spec.dtype:
                 arrays[spec.name] = np.asarray(item)
+        if self._variables is not None:
+            shapes |= self._variables.shapes
         return self._variants.prepare(shapes, arrays)
 
     def _named(self, arrays: Sequence[Any], wanted: Sequence[str] | None) -> dict[str, Any]:
@@ -233,6 +257,12 @@ class Model:
     def _execute(
         self, variant: Variant, call: Call, inputs: Mapping[str, Any], context: Context
     ) -> list[Any]:
+        if variant.advisories:
+            _warn(variant.advisories)
+        if self._variables is not None:
+            return self._variables.through(
+                lambda arrays: variant.engine.run(call, arrays, context), [*inputs.values()]
+            )
         if variant.texts is None:
             return variant.engine.run(call, [*inputs.values()], context)
         from trivet.runtime.objects import Objects
@@ -246,6 +276,11 @@ class Model:
         results = variant.engine.run(call, arrays, context._replace(objects=objects))
         pairs = zip(variant.signature.outputs, results, strict=True)
         return [boundary.decode(spec, result, objects) for spec, result in pairs]
+
+
+def _warn(advisories: Sequence[str]) -> None:
+    for advisory in advisories:
+        warnings.warn(UnpredictableWarning.about(advisory), stacklevel=4)
 
 
 def _memory(variant: Variant, call: Call) -> Memory:

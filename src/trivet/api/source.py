@@ -7,36 +7,35 @@ from typing import TYPE_CHECKING, Any
 
 from trivet.frontends.contents import Held
 from trivet.frontends.files import Given, ModelFiles
+from trivet.frontends.tosa.levels import DEFAULT_LEVEL, level_named
 from trivet.runtime.cache import edition
 from trivet.runtime.cache.decoding import decode
 from trivet.runtime.cache.digests import LARGE
 from trivet.runtime.cache.folder import Folder, chosen_folder, key_of
 
 if TYPE_CHECKING:
-    from trivet.frontends.onnx import OnnxSource
+    from trivet.frontends.formats import Format
     from trivet.ir.graph import Module
     from trivet.ir.sizes import Sizes
     from trivet.runtime.description import Description
 
 
 class Source:
-    def __init__(self, given: Given, folder: Folder | None) -> None:
-        self.files = ModelFiles(given, folder)
+    def __init__(self, given: Given, folder: Folder | None, level: str | None = None) -> None:
+        self.files, self.level = ModelFiles(given, folder), level_named(level or DEFAULT_LEVEL)
         self._outline: Sequence[bytes] | None = None
         """Encoded: the files beside the model that it names, and its description."""
         self._use(folder)
 
     def _use(self, folder: Folder | None) -> None:
         self.folder = folder if edition.IMPORTED else None
-        self._parsed: OnnxSource | None = None
-        self.first_key = key_of(str(edition.IMPORTED), self.files.main.digest)
+        self._parsed: Format | None = None
+        self.first_key = key_of(str(edition.IMPORTED), self.files.main.digest, self.level.name)
         """That of the model's own file, which is all that is known before it has been parsed."""
         self.outline_name = f"{self.first_key}.outline"
 
     def __call__(self, sizes: Sizes) -> Module:
-        from trivet.frontends.onnx import import_model
-
-        return import_model(self._parser(), sizes)
+        return self._parser().module(sizes)
 
     def key(self) -> str | None:
         """It stands for the model, its data and our source. None until the outline is known."""
@@ -49,11 +48,9 @@ class Source:
 
     def outline(self) -> Sequence[bytes]:
         if self._outline is None:
-            from trivet.frontends.onnx.description import describe
             from trivet.runtime.cache.encoding import encode
 
-            model = self._parser().read()
-            self._outline = encode(self._parser().locations(model)), encode(describe(model))
+            self._outline = tuple(map(encode, self._parser().outline()))
         return self._outline
 
     @property
@@ -69,16 +66,16 @@ class Source:
 
             self.files.main = stowed(main, folder, self.first_key)
 
-    def _parser(self) -> OnnxSource:
-        from trivet.frontends.onnx import OnnxSource
+    def _parser(self) -> Format:
+        from trivet.frontends.formats import parser_for
 
-        self._parsed = parsed = self._parsed or OnnxSource(self.files, lean=True)
+        self._parsed = parsed = self._parsed or parser_for(self.files, self.level)
         return parsed
 
     def __getstate__(self) -> tuple[Any, ...]:
-        return self.files, self._outline, edition.IMPORTED
+        return self.files, self.level, self._outline, edition.IMPORTED
 
     def __setstate__(self, state: tuple[Any, ...]) -> None:
-        self.files, outline, made_by = state
+        self.files, self.level, outline, made_by = state
         self._outline = outline if made_by == edition.IMPORTED else None
         self._use(chosen_folder())

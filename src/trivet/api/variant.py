@@ -64,6 +64,7 @@ class Variant:
         self._compiled, interface = compiled, compiled.interface
         self.signature, self.pinned = interface.signature, interface.pinned
         self.texts, self.packing, self.holds = interface.texts, interface.packing, interface.holds
+        self.advisories = interface.advisories
         self.engine: Engine
         if compiled.executable is not None:
             self.engine = Runner(compiled.executable, settings.threads, settings.memory_limit)

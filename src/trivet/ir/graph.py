@@ -285,6 +285,10 @@ class Module:
     """What the model says of itself, where it has more to say than the graph does."""
     digest: str = ""
     """A hash of its source, which covers what only other variants would show."""
+    as_written: bool = False
+    """Whether its format gives each op's accuracy, so that no rewrite may change rounding."""
+    advisories: tuple[str, ...] = ()
+    """Why its format does not say what its results are, if it does not."""
 
     @property
     def symbols(self) -> frozenset[Symbol]:

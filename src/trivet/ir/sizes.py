@@ -93,11 +93,11 @@ class Sizes:
             return None
         return dims.evaluate(size, self._actual)
 
-    def pin(self, name: str, subject: str) -> Array:
+    def pin(self, name: str, subject: str, most: int | None = MOST_PINNED) -> Array:
         """An input's elements in this call. The graph is then only for calls that have the same."""
         if name not in self._arrays:
             raise NeedsCall(f"{subject} depends on the values of input {name!r}")
-        if self._arrays[name].size > MOST_PINNED:
+        if most is not None and self._arrays[name].size > most:
             raise UnsupportedError(f"{subject} that depends on the data in input {name!r}")
         return self.pinned.setdefault(name, self._arrays[name].copy())
 

@@ -23,6 +23,8 @@ STAGES: dict[str, Callable[[Graph], Graph]] = {
 
 def run(module: Module, *stages: str) -> Module:
     for stage in stages:
+        if stage == "recovered" and module.as_written:
+            continue
         module = replace(module, graph=STAGES[stage](module.graph))
         verify(module, stage)
     return module

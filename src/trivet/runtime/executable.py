@@ -43,6 +43,16 @@ class TensorSpec:
         return f"{self.name}: {described[self.kind]}{' or None' if self.optional else ''}"
 
 
+class Variable(NamedTuple):
+    """What a model keeps between runs. Code has it as a further input, and a further output."""
+
+    spec: TensorSpec
+    port: str
+    """The name of that input."""
+    initial: NDArray[Any] | None
+    """None for zeros."""
+
+
 @dataclass(frozen=True)
 class Signature:
     """How a model is called."""
@@ -53,6 +63,7 @@ class Signature:
     """Weights that a call may replace, by passing them as inputs."""
     states: frozenset[str] = frozenset()
     """The inputs that a call updates in place."""
+    variables: tuple[Variable, ...] = ()
 
 
 class Interface(NamedTuple):
@@ -68,6 +79,8 @@ class Interface(NamedTuple):
     """The graph's own strings, if a call needs a table for strings and containers at all."""
     packing: Packing | None = None
     """How callers share one call, if they may."""
+    advisories: tuple[str, ...] = ()
+    """What each run warns of."""
 
     def takes(
         self, shapes: Mapping[str, tuple[int, ...]], arrays: Mapping[str, NDArray[Any]]

@@ -1,0 +1,1 @@
+"""Reads, validates and imports TOSA 1.0 graphs."""

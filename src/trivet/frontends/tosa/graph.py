@@ -1,0 +1,66 @@
+"""A TOSA graph as its file has it. Nothing here has been validated."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+SHAPE = "shape"
+"""The type of a shape value, which we hold as a vector of its elements."""
+
+
+@dataclass(frozen=True, eq=False)
+class Tensor:
+    name: str
+    type: str
+    shape: tuple[int, ...]
+    data: memoryview
+    variable: str | None = None
+    """The variable that it stands for, if any."""
+
+    @property
+    def rank(self) -> int:
+        return len(self.shape)
+
+    def __str__(self) -> str:
+        return f"{self.name!r} ({self.type}{list(self.shape)})"
+
+
+@dataclass(frozen=True, eq=False)
+class Operator:
+    name: str
+    inputs: tuple[str, ...]
+    outputs: tuple[str, ...]
+    attributes: Mapping[str, Any]
+    place: str
+    """Where it stands, in words."""
+    location: str = ""
+    """Where its maker says that it came from."""
+
+    @property
+    def label(self) -> str:
+        """Operators have no names of their own, so each goes by its first output."""
+        return self.outputs[0] if self.outputs else self.place
+
+    def __str__(self) -> str:
+        made = f" for {self.label!r}" if self.outputs else ""
+        source = f", from {self.location!r}" if self.location else ""
+        return f"{self.name}{made} ({self.place}{source})"
+
+
+@dataclass(frozen=True, eq=False)
+class Block:
+    name: str
+    operators: tuple[Operator, ...]
+    tensors: Mapping[str, Tensor]
+    inputs: tuple[str, ...]
+    outputs: tuple[str, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class TosaGraph:
+    version: str
+    main: Block
+    blocks: Mapping[str, Block]
+    """By each name that an operator may call one."""

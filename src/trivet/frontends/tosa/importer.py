@@ -1,0 +1,112 @@
+"""Builds our module from a validated TOSA graph."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from trivet import ops
+from trivet.errors import InputError
+from trivet.frontends.tosa import elements
+from trivet.frontends.tosa.blocks import Blocks, Finding
+from trivet.frontends.tosa.graph import Tensor
+from trivet.frontends.tosa.report import listed
+from trivet.frontends.tosa.rules import RULES
+from trivet.frontends.tosa.validation import Validator
+from trivet.ir.builder import Builder
+from trivet.ir.dtypes import Array
+from trivet.ir.graph import Module, NeedsCall, Parameter, TensorType
+from trivet.ir.sizes import Sizes
+from trivet.runtime.executable import Signature, TensorSpec, Variable
+
+
+@dataclass(frozen=True)
+class Audit:
+    """A module whose outputs are findings, and the shape of the elements that each is about."""
+
+    module: Module
+    findings: Mapping[Finding, tuple[int, ...]]
+
+
+def import_graph(validator: Validator, sizes: Sizes, digest: str) -> Module:
+    """Raises `NeedsCall` for a graph with run-time constants, until there is a call."""
+    return _build(validator, sizes, digest, audits=False).module
+
+
+def import_audit(validator: Validator, sizes: Sizes, digest: str) -> Audit:
+    return _build(validator, sizes, f"{digest} audit", audits=True)
+
+
+def _build(validator: Validator, sizes: Sizes, digest: str, audits: bool) -> Audit:
+    main, signature = validator.graph.main, _signature(validator)
+    try:
+        pinned = {name: sizes.pin(name, "a constant", most=None) for name in _judged(validator)}
+    except NeedsCall as need:
+        need.signature, need.digest = signature, digest
+        raise
+    report = validator.report(pinned, only=pinned)
+    if report.problems:
+        raise InputError(
+            f"the run-time constants of this call are not valid:{listed(report.problems)}\n"
+            f"Fix: change them. trivet.tosa.validate checks them without running anything."
+        )
+    ports = {x.name: x for x in signature.inputs} | {x.port: x.spec for x in signature.variables}
+    tensors = [*(main.tensors[name] for name in main.inputs), *validator.variables.values()]
+    types = [TensorType(elements.DTYPES[tensor.type], tensor.shape) for tensor in tensors]
+    with Builder(sizes) as builder:
+        given = dict(zip(ports, map(builder.input, types), strict=True))
+        blocks = Blocks(validator, pinned, audits)
+        blocks.cells |= {x.spec.name: given[x.port] for x in signature.variables}
+        inputs = [ops.constant(pinned[x]) if x in pinned else given[x] for x in main.inputs]
+        results = dict(zip(main.outputs, blocks.build(main, inputs), strict=True))
+        if audits:
+            results = {f"finding {n}": blocks.cells[x] for n, x in enumerate(blocks.shapes)}
+            outputs = tuple(TensorSpec(name, y.dtype.numpy, ()) for name, y in results.items())
+            signature = Signature(signature.inputs, outputs, variables=signature.variables)
+        results |= {x.port: blocks.cells[x.spec.name] for x in signature.variables}
+        graph = builder.finish(list(results.values()))
+    module = Module(
+        graph,
+        tuple(Parameter(name, x.type, (None,) * x.rank) for name, x in given.items()),
+        tuple(results),
+        pinned=pinned,
+        declared=signature,
+        digest=digest,
+        as_written=True,
+        advisories=() if audits else tuple(map(str, report.advisories)),
+    )
+    return Audit(module, blocks.shapes)
+
+
+def _judged(validator: Validator) -> list[str]:
+    """The run-time constants that could be invalid. The others, such as a table, are just data."""
+    judged = set()
+    for operator, use in validator.uses.items():
+        read = {name for condition in RULES[operator.name].conditions for name in condition.needs}
+        arrivals = validator.arrivals(operator).items()
+        judged |= {name for x, name in arrivals if x in read or use.type(x) == "bool"}
+    return [name for name in validator.runtime_constants if name in judged]
+
+
+def _signature(validator: Validator) -> Signature:
+    main, variables = validator.graph.main, []
+    taken = {*main.inputs, *main.outputs}
+
+    def spec(name: str, tensor: Tensor) -> TensorSpec:
+        return TensorSpec(name, elements.DTYPES[tensor.type].numpy, tensor.shape)
+
+    for name, tensor in validator.variables.items():
+        port = f"variable {name}"
+        while port in taken:
+            port += "'"
+        taken.add(port)
+        variables.append(Variable(spec(name, tensor), port, _initial(tensor)))
+    inputs, outputs = (
+        tuple(spec(name, main.tensors[name]) for name in dict.fromkeys(names))
+        for names in (main.inputs, main.outputs)
+    )
+    return Signature(inputs, outputs, variables=tuple(variables))
+
+
+def _initial(tensor: Tensor) -> Array | None:
+    return elements.stored(tensor.type, tensor.shape, tensor.data).copy() if tensor.data else None

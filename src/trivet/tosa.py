@@ -1,0 +1,97 @@
+"""Validates TOSA graphs. `trivet.load` runs them."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from trivet.api.model import Model
+from trivet.api.settings import settings
+from trivet.errors import ResourceError, UnpredictableWarning
+from trivet.frontends.files import Given, ModelFiles
+from trivet.frontends.tosa.levels import DEFAULT_LEVEL, level_named
+from trivet.frontends.tosa.report import Problem, Report
+from trivet.frontends.tosa.source import checked, graph_of
+from trivet.frontends.tosa.validation import ADVISORY, PROFILES, Validator, Values
+from trivet.ir.graph import Module
+from trivet.ir.sizes import Sizes
+
+__all__ = ["Problem", "Report", "audit", "validate"]
+
+
+def validate(
+    source: Given,
+    level: str = DEFAULT_LEVEL,
+    values: Values | None = None,
+    *,
+    profiles: Iterable[str] | None = None,
+) -> Report:
+    """All that is wrong with a graph, and with the values of its run-time constants if given.
+
+    Args:
+        source: A TOSA file's path, its bytes, or an `hf://` address.
+        level: `"8k"` or `"none"`.
+        values: Arrays by name, or pairs of an id and raw bytes, with the ids ascending. An id is
+            an input's name, or its position among the inputs. Ordinary tensors are not looked at.
+        profiles: The profiles and extensions that may be used, such as `["PRO-INT", "EXT-INT16"]`.
+            By default all of them.
+
+    Raises:
+        ModelError: The file cannot be read as a TOSA 1.0 graph at all.
+    """
+    validator = Validator(graph_of(ModelFiles(source)), level_named(level), _profiles(profiles))
+    report = validator.report(values)
+    for advisory in report.advisories:
+        warnings.warn(UnpredictableWarning.about(advisory.message), stacklevel=2)
+    return report
+
+
+def audit(
+    source: Given,
+    feeds: Mapping[str, Any],
+    level: str = DEFAULT_LEVEL,
+    *,
+    timeout: float | None = None,
+) -> Report:
+    """Like `validate`, and then runs the graph once to find the per-element conditions that fail.
+
+    Those are advisories. Variables have their initial values. It raises what `load` and `run` do.
+    """
+    from trivet.frontends.tosa.blocks import NOWHERE
+    from trivet.frontends.tosa.importer import import_audit
+
+    files = ModelFiles(source)
+    report = Validator(graph_of(files), level_named(level)).report(feeds)
+    if not report.ok:
+        return report
+    validator, audits = checked(files, level_named(level)), []
+
+    def frontend(sizes: Sizes) -> Module:
+        audits.append(import_audit(validator, sizes, files.main.digest))
+        return audits[-1].module
+
+    places = Model(frontend, settings("cpu", None, None, None)).run(feeds, timeout=timeout)
+    found = []
+    for ((operator, condition), shape), place in zip(audits[-1].findings.items(), places.values(), strict=True):
+        if place != NOWHERE:
+            at = f" at {[int(n) for n in np.unravel_index(place, shape)]}" if shape else ""
+            message = f"{operator}: {condition.text}, but this first fails{at or ' here'}"
+            found.append(Problem(ADVISORY, operator.name, operator.label, message))
+    return replace(report, advisories=(*report.advisories, *found))
+
+
+def _profiles(given: Iterable[str] | None) -> frozenset[str]:
+    if given is None:
+        return PROFILES
+    names = [given] if isinstance(given, str) else given
+    chosen = frozenset(str(name).upper().removeprefix("TOSA-") for name in names)
+    if unknown := sorted(chosen - PROFILES):
+        raise ResourceError(
+            f"TOSA 1.0 has no profile or extension called {unknown[0]!r}.\n"
+            f"Fix: use some of {', '.join(sorted(PROFILES))}."
+        )
+    return chosen
