@@ -5,7 +5,14 @@ from typing import TYPE_CHECKING, Any
 
 from trivet.api.loading import load
 from trivet.api.model import Model
-from trivet.errors import Error, InputError, ModelError, ResourceError, UnpredictableWarning, UnsupportedError
+from trivet.errors import (
+    Error,
+    InputError,
+    ModelError,
+    ResourceError,
+    UnpredictableWarning,
+    UnsupportedError,
+)
 from trivet.runtime.executable import TensorSpec
 from trivet.runtime.memory import Memory
 

@@ -76,7 +76,9 @@ def audit(
 
     places = Model(frontend, settings("cpu", None, None, None)).run(feeds, timeout=timeout)
     found = []
-    for ((operator, condition), shape), place in zip(audits[-1].findings.items(), places.values(), strict=True):
+    for ((operator, condition), shape), place in zip(
+        audits[-1].findings.items(), places.values(), strict=True
+    ):
         if place != NOWHERE:
             at = f" at {[int(n) for n in np.unravel_index(place, shape)]}" if shape else ""
             message = f"{operator}: {condition.text}, but this first fails{at or ' here'}"

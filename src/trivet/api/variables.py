@@ -31,7 +31,9 @@ class Variables:
 
     def copies(self) -> dict[str, NDArray[Any]]:
         with self._turn:
-            return {x.spec.name: y.copy() for x, y in zip(self._variables, self._now(), strict=True)}
+            return {
+                x.spec.name: y.copy() for x, y in zip(self._variables, self._now(), strict=True)
+            }
 
     def restore(self, values: Mapping[str, NDArray[Any]]) -> None:
         self._values = [np.array(values[x.spec.name], order="C") for x in self._variables]

@@ -66,15 +66,20 @@ class Blocks:
         return list(map(read, block.outputs))
 
     def _operator(self, operator: Operator, operands: list[Value]) -> Sequence[Value]:
-        use, blocks = self._validator.uses[operator], structure.called(self._validator.graph, operator)
+        use, blocks = (
+            self._validator.uses[operator],
+            structure.called(self._validator.graph, operator),
+        )
         if operator.name in structure.CONSTANTS:
             made = use.tensors["output"]
             return [ops.constant(elements.stored(made.type, made.shape, made.data))]
         if blocks:
             control = self._branch if operator.name == "COND_IF" else self._loop
-            return control(*blocks, *operands)
+            return control(blocks[0], blocks[1], *operands)
         arrivals = self._validator.arrivals(operator).items()
-        use = replace(use, values=use.values | {a: self._pinned[b] for a, b in arrivals if b in self._pinned})
+        use = replace(
+            use, values=use.values | {a: self._pinned[b] for a, b in arrivals if b in self._pinned}
+        )
         for operand, value in zip(RULES[operator.name].inputs, operands, strict=False):
             if operand.name.endswith("_zp") and operand.name not in use.values:
                 _require_zero(use, operand.name, value)
@@ -86,7 +91,9 @@ class Blocks:
         count, key = holds.type.count, (operator, condition)
         places = ops.select(ops.reshape(holds, (count,)), NOWHERE, ops.iota(count))
         before = self.cells.get(key, ops.constant(NOWHERE, dtypes.i64))
-        self.cells[key] = ops.select(ops.equal(before, NOWHERE), ops.reduce(places, ops.MIN, [0]), before)
+        self.cells[key] = ops.select(
+            ops.equal(before, NOWHERE), ops.reduce(places, ops.MIN, [0]), before
+        )
         self.shapes[key] = tuple(int(n) for n in holds.shape if isinstance(n, int))
 
     def _findings(self, block: Block) -> Iterator[Finding]:
@@ -119,10 +126,15 @@ class Blocks:
         self.cells.update(zip(keys, results[count:], strict=True))
         return results[:count]
 
-    def _branch(self, then: Block, otherwise: Block, flag: Value, *inputs: Value) -> Sequence[Value]:
+    def _branch(
+        self, then: Block, otherwise: Block, flag: Value, *inputs: Value
+    ) -> Sequence[Value]:
         keys = self._carried(then, otherwise)
         given = [self.cells[key] for key in keys]
-        ways = (partial(self._apart, keys, given, partial(self.build, x, inputs)) for x in (then, otherwise))
+        ways = (
+            partial(self._apart, keys, given, partial(self.build, x, inputs))
+            for x in (then, otherwise)
+        )
         return self._kept(keys, ops.cond(flag, *ways))
 
     def _loop(self, test: Block, body: Block, *inputs: Value) -> Sequence[Value]:
@@ -136,7 +148,9 @@ class Blocks:
             return self._apart(keys, state[count:], build)
 
         (flag,) = self.build(test, inputs)
-        return self._kept(keys, ops.while_loop(flag, turn, *inputs, *(self.cells[key] for key in keys)))
+        return self._kept(
+            keys, ops.while_loop(flag, turn, *inputs, *(self.cells[key] for key in keys))
+        )
 
 
 def _require_zero(use: Use, name: str, zero: Value) -> None:

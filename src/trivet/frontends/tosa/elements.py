@@ -45,7 +45,7 @@ def stored(type: str, shape: tuple[int, ...], data: memoryview) -> Array:
     if type == "int48":
         wide = np.zeros((count, 8), np.uint8)
         wide[:, 2:] = octets.reshape(count, 6)
-        return (wide.view("<i8") >> 16).reshape(shape)
+        return np.asarray(wide.view("<i8") >> 16).reshape(shape)
     return (octets != 0).reshape(shape) if type == "bool" else _decoded(type, shape, octets)
 
 

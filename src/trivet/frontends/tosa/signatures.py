@@ -46,7 +46,9 @@ def type_row(rule: Rule, use: Use) -> tuple[str, ...]:
         else:
             fits, wanted = tensor.type == operand.type, f"be {operand.type}"
         if not fits:
-            raise Mismatch(_WRONG_TYPE, tensor.name, f"{operand.name} is {tensor}, but must {wanted}")
+            raise Mismatch(
+                _WRONG_TYPE, tensor.name, f"{operand.name} is {tensor}, but must {wanted}"
+            )
     row = tuple(chosen[x].type if x in chosen else use[x] for x in rule.columns)
     if row not in rule.types:
         raise Mismatch(
@@ -80,7 +82,10 @@ def _check_shapes(pairs: Sequence[tuple[Operand, Tensor]]) -> None:
         def refuse(wanted: str, operand: Operand = operand, tensor: Tensor = tensor) -> Mismatch:
             return Mismatch(_WRONG_SHAPE, tensor.name, f"{operand.name} is {tensor}, but {wanted}")
 
-        if operand.shape and (first := shapes.setdefault(operand.shape, tensor)).shape != tensor.shape:
+        if (
+            operand.shape
+            and (first := shapes.setdefault(operand.shape, tensor)).shape != tensor.shape
+        ):
             raise refuse(f"must have the shape of {first}")
         if operand.axes is None:
             continue

@@ -30,7 +30,10 @@ def checked(files: ModelFiles, level: Level) -> Validator:
             fix = 'keep within the level, or use level="none" (--level none)'
         raise ModelError(f"{files.name} is not valid TOSA:{listed(problems)}\nFix: {fix}.")
     if custom := [operator for operator in validator.uses if operator.name == "CUSTOM"]:
-        lines = (f"\n  - {x}: {x.attributes['domain_name']!r} {x.attributes['operator_name']!r}" for x in custom)
+        lines = (
+            f"\n  - {x}: {x.attributes['domain_name']!r} {x.attributes['operator_name']!r}"
+            for x in custom
+        )
         raise UnsupportedError(
             f"{files.name} has custom operators, whose meaning only their maker knows:"
             f"{''.join(lines)}\nFix: lower them to TOSA's own operators."
@@ -61,4 +64,6 @@ def describe(validator: Validator) -> Description:
         return {name: Declaration(None, main.tensors[name].shape) for name in names}
 
     doc = f"TOSA {validator.graph.version}"
-    return Description(declared(main.inputs), declared(main.outputs), "", "", None, doc, main.name, "", {})
+    return Description(
+        declared(main.inputs), declared(main.outputs), "", "", None, doc, main.name, "", {}
+    )

@@ -23,7 +23,7 @@ def called(graph: TosaGraph, operator: Operator) -> list[Block]:
 
 
 def nesting(graph: TosaGraph) -> tuple[dict[Block, int], Block | None]:
-    """How deep each block that can run lies, callers first, and one that calls itself if any does."""
+    """How deep each block that can run lies, callers first, and any that is in a cycle of calls."""
     callees: dict[Block, list[Block]] = {}
     pending = [graph.main]
     while pending:
@@ -35,7 +35,10 @@ def nesting(graph: TosaGraph) -> tuple[dict[Block, int], Block | None]:
     order = [] if callers[graph.main] else [graph.main]
     for block in order:
         for callee in callees[block]:
-            depths[callee], callers[callee] = max(depths[callee], depths[block] + 1), callers[callee] - 1
+            depths[callee], callers[callee] = (
+                max(depths[callee], depths[block] + 1),
+                callers[callee] - 1,
+            )
             order += [] if callers[callee] else [callee]
     looping = [block for block in callees if callers[block]]
     return {block: depths[block] for block in (*order, *looping)}, next(iter(looping), None)
@@ -77,10 +80,14 @@ def wiring_problems(block: Block) -> Iterator[Problem]:
     where, defined = f"block {block.name!r}", set[str]()
 
     def problem(operator: Operator | None, name: str, what: str) -> Problem:
-        return Problem(MALFORMED, operator.name if operator else "", name, f"{operator or where} {what}")
+        return Problem(
+            MALFORMED, operator.name if operator else "", name, f"{operator or where} {what}"
+        )
 
     for operator in (None, *block.operators):
-        for name in operator.inputs + operator.outputs if operator else block.inputs + block.outputs:
+        for name in (
+            operator.inputs + operator.outputs if operator else block.inputs + block.outputs
+        ):
             if name not in block.tensors:
                 yield problem(operator, name, f"names {name!r}, which {where} does not declare")
         for name in results(block, operator) if operator else block.inputs:

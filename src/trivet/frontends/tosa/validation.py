@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import pairwise
 from typing import Any
 
 from trivet.errors import InputError
@@ -126,7 +127,9 @@ class Validator:
         self.uses[operator] = use
         self._found += _breaches(rule, use, frozenset())
 
-    def _constant(self, block: Block, use: Use, operand: str, makers: Mapping[str, Operator]) -> None:
+    def _constant(
+        self, block: Block, use: Use, operand: str, makers: Mapping[str, Operator]
+    ) -> None:
         """Finds its value, or the input that it arrives as, through any IDENTITY."""
         tensor = source = use.tensors[operand]
         maker = makers.get(tensor.name)
@@ -141,7 +144,11 @@ class Validator:
             return
         if maker is None and block is self.graph.main and source.name in block.inputs:
             self._arrivals.setdefault(use.operator, {})[operand] = source.name
-        elif maker and maker.name in CONSTANTS and not structure.tensor_fault(source, self._level, True):
+        elif (
+            maker
+            and maker.name in CONSTANTS
+            and not structure.tensor_fault(source, self._level, True)
+        ):
             use.values[operand] = elements.stored(source.type, source.shape, source.data)
 
     def _need(self, operator: Operator, needs: Needs, what: str) -> None:
@@ -172,7 +179,7 @@ class Validator:
 
         if not isinstance(values, Mapping):
             pairs = self._identified(values)
-            for (before, _, _), (identity, name, _) in zip(pairs, pairs[1:], strict=False):
+            for (before, _, _), (identity, name, _) in pairwise(pairs):
                 if not before < identity:
                     what = f"has id {identity!r} and follows {before!r}, but ids must ascend"
                     yield problem("values_out_of_order", name, what)
@@ -196,11 +203,16 @@ class Validator:
 
     def _identified(self, values: Any) -> list[tuple[Any, str, Any]]:
         """Each pair's id, the input that it stands for, and its value."""
-        inputs, fix = self.graph.main.inputs, "Fix: pass a dict of arrays, or a list of (id, bytes)."
+        inputs, fix = (
+            self.graph.main.inputs,
+            "Fix: pass a dict of arrays, or a list of (id, bytes).",
+        )
         try:
             pairs = [(identity, value) for identity, value in values]
         except (TypeError, ValueError):
-            raise InputError(f"values is neither a mapping nor a sequence of pairs.\n{fix}") from None
+            raise InputError(
+                f"values is neither a mapping nor a sequence of pairs.\n{fix}"
+            ) from None
         if all(isinstance(identity, str) for identity, _ in pairs):
             return [(name, name, value) for name, value in pairs]
         for identity, _ in pairs:

@@ -6,7 +6,8 @@ import numpy as np
 from onnx import TensorProto
 
 from trivet import ops
-from trivet.frontends import fourier, operands
+from trivet.frontends import fourier
+from trivet.frontends.onnx import operands
 from trivet.frontends.onnx.context import context
 from trivet.frontends.onnx.registry import operator
 from trivet.frontends.onnx.tensors import dtype_of

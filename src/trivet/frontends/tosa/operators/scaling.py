@@ -30,7 +30,9 @@ def rescale(
         return ops.convert(y, dtypes.i32)
 
     if x.dtype.bits < 32:
-        x = extended(x, step["input_unsigned"]) - extended(single(input_zero), step["input_unsigned"])
+        x = extended(x, step["input_unsigned"]) - extended(
+            single(input_zero), step["input_unsigned"]
+        )
     if not step["per_channel"]:
         multiplier, shift = single(multiplier), single(shift)
     if multiplier.array is None:
@@ -41,7 +43,9 @@ def rescale(
         step.expect(rules.RANGE, lambda: between(ops.shift_right(long(x), long(shift) - 1), -1, 0))
     y = scaled(x, multiplier, shift, step["rounding_mode"] == "DOUBLE_ROUND")
     zero = extended(single(output_zero), step["output_unsigned"])
-    step.expect_fits(lambda: ops.select(between(y, -(2**31), 2**31 - 1), y + long(zero), y), "int32")
+    step.expect_fits(
+        lambda: ops.select(between(y, -(2**31), 2**31 - 1), y + long(zero), y), "int32"
+    )
     held = dtypes.unsigned(step.dtype.bits) if step["output_unsigned"] else step.dtype
     result = ops.convert(y, dtypes.i32)
     if held is not dtypes.i32:
@@ -68,5 +72,7 @@ def resize(step: Step, x: Value, *_: Value) -> Value:
         if y.dtype.is_float:
             share, whole = share / unit, 1
         a, b = ops.take(y, first, axis), ops.take(y, second, axis)
-        y = a * ops.broadcast(whole - share, a.shape, [axis]) + b * ops.broadcast(share, b.shape, [axis])
+        y = a * ops.broadcast(whole - share, a.shape, [axis]) + b * ops.broadcast(
+            share, b.shape, [axis]
+        )
     return ops.convert(y, step.dtype)

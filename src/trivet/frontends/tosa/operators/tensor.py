@@ -42,7 +42,9 @@ def _sums(
     return product(_INTEGRAL[op] if step.dtype.is_integer else op, *centred(dtypes.f32)), exact
 
 
-def _convolved(step: Step, product: _Product, x: Value, w: Value, bias: Value, *zeros: Value) -> Value:
+def _convolved(
+    step: Step, product: _Product, x: Value, w: Value, bias: Value, *zeros: Value
+) -> Value:
     sums, exact = _sums(step, ops.conv, product, (x, w), zeros)
     bias = single(bias) if bias.shape == (1,) else bias
     step.expect_fits(exact)
@@ -109,7 +111,9 @@ def max_pool(step: Step, x: Value) -> Value:
 def average_pool(step: Step, x: Value, input_zero: Value, output_zero: Value) -> Value:
     counts = _counts(step, 1) * _counts(step, 2)
     if x.dtype.is_float:
-        return ops.convert(_pooled(step, wide(x), ops.SUM) / ops.convert(counts, dtypes.f32), x.dtype)
+        return ops.convert(
+            _pooled(step, wide(x), ops.SUM) / ops.convert(counts, dtypes.f32), x.dtype
+        )
     y, before, after = (ops.convert(n, dtypes.i32) for n in (x, input_zero, output_zero))
     step.expect_fits(lambda: _pooled(step, long(y - single(before)), ops.SUM), "int32")
     bits = 64 - leading_zeros(counts - 1)

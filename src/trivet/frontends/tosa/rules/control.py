@@ -36,7 +36,9 @@ def _unlike(first: Sequence[Tensor], second: Sequence[Tensor]) -> Finding:
     if len(first) != len(second):
         return f"they have {len(first)} and {len(second)}"
     pairs = zip(first, second, strict=True)
-    return next((f"{a} meets {b}" for a, b in pairs if (a.type, a.shape) != (b.type, b.shape)), None)
+    return next(
+        (f"{a} meets {b}" for a, b in pairs if (a.type, a.shape) != (b.type, b.shape)), None
+    )
 
 
 def _exists(graph: str) -> Condition:

@@ -164,7 +164,7 @@ def define(names: str, signature: str, types: str, *conditions: Condition) -> No
     """
     inputs, outputs = (tuple(map(Operand.parse, x.split())) for x in signature.split("->"))
     header, *groups = types.split(";")
-    table = {}
+    table: dict[tuple[str, ...], Needs] = {}
     for needs, _, rows in (group.partition(":") for group in groups):
         ways = tuple(frozenset(map(_spelled, way.split("&"))) for way in needs.strip().split("|"))
         table |= {tuple(row.split()): ways for row in rows.split(",")}

@@ -44,8 +44,10 @@ def _zero_point(side: str) -> Condition:
 
 def _wide(use: Use) -> Finding:
     wide = {use.type("input"), use.type("output")} & {"int32", "int48"}
-    return (use["input_unsigned"] or use["output_unsigned"]) and bool(wide) and (
-        f"it goes from {use.type('input')} to {use.type('output')}"
+    return (
+        (use["input_unsigned"] or use["output_unsigned"])
+        and bool(wide)
+        and (f"it goes from {use.type('input')} to {use.type('output')}")
     )
 
 
@@ -81,8 +83,10 @@ define(
     error("NC must be the input's last size with per_channel, and otherwise 1", _channels),
     basic(
         "multiplier must be int32 with scale32, and otherwise int16",
-        lambda use: use.type("multiplier") != ("int32" if use["scale32"] else "int16")
-        and f"it is {use.type('multiplier')}",
+        lambda use: (
+            use.type("multiplier") != ("int32" if use["scale32"] else "int16")
+            and f"it is {use.type('multiplier')}"
+        ),
     ),
     MULTIPLIER,
     SCALE_SHIFT,
@@ -112,7 +116,9 @@ def _sized(breach: Callable[[Use, list[tuple[int, int]]], Finding]) -> Callable[
     def on_reaches(use: Use) -> Finding:
         sizes, ends = use.shape("input")[1:3], (use.numbers("offset"), use.numbers("border"))
         axes = zip(sizes, _scales(use), *ends, strict=True)
-        return breach(use, [((size - 1) * n - first + last, d) for size, (n, d), first, last in axes])
+        return breach(
+            use, [((size - 1) * n - first + last, d) for size, (n, d), first, last in axes]
+        )
 
     return on_reaches
 
@@ -126,7 +132,8 @@ def _mode(use: Use) -> Finding:
 _GEOMETRY = "scale", "offset", "border"
 define(
     "RESIZE",
-    "input:In[N,IH,IW,C] scale!:shape[4] offset!:shape[2] border!:shape[2] -> output:Out[N,OH,OW,C]",
+    """input:In[N,IH,IW,C] scale!:shape[4] offset!:shape[2] border!:shape[2]
+    -> output:Out[N,OH,OW,C]""",
     """In Out; INT: int8 int32, int8 int8; INT16: int16 int48, int16 int16;
     FP: fp16 fp16, fp32 fp32; BF16: bf16 bf16""",
     error("integers must widen for BILINEAR, and not for NEAREST", _mode),

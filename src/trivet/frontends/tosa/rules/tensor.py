@@ -36,7 +36,9 @@ def _listed(name: str, count: int, least: int | None = None) -> list[Condition]:
         )
     ]
     if least is not None:
-        conditions.append(basic(f"{name} must be at least {least}", lambda u: outside(u[name], least)))
+        conditions.append(
+            basic(f"{name} must be at least {least}", lambda u: outside(u[name], least))
+        )
     return conditions
 
 
