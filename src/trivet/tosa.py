@@ -7,8 +7,6 @@ from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
-
 from trivet.api.model import Model
 from trivet.api.settings import settings
 from trivet.errors import ResourceError, UnpredictableWarning
@@ -16,9 +14,7 @@ from trivet.frontends.files import Given, ModelFiles
 from trivet.frontends.tosa.levels import DEFAULT_LEVEL, level_named
 from trivet.frontends.tosa.report import Problem, Report
 from trivet.frontends.tosa.source import checked, graph_of
-from trivet.frontends.tosa.validation import ADVISORY, PROFILES, Validator, Values
-from trivet.ir.graph import Module
-from trivet.ir.sizes import Sizes
+from trivet.frontends.tosa.validation import PROFILES, Validator, Values
 
 __all__ = ["Problem", "Report", "audit", "validate"]
 
@@ -61,29 +57,15 @@ def audit(
 
     Those are advisories. Variables have their initial values. It raises what `load` and `run` do.
     """
-    from trivet.frontends.tosa.blocks import NOWHERE
-    from trivet.frontends.tosa.importer import import_audit
+    from trivet.frontends.tosa.audit import Audit
 
     files = ModelFiles(source)
     report = Validator(graph_of(files), level_named(level)).report(feeds)
     if not report.ok:
         return report
-    validator, audits = checked(files, level_named(level)), []
-
-    def frontend(sizes: Sizes) -> Module:
-        audits.append(import_audit(validator, sizes, files.main.digest))
-        return audits[-1].module
-
-    places = Model(frontend, settings("cpu", None, None, None)).run(feeds, timeout=timeout)
-    found = []
-    for ((operator, condition), shape), place in zip(
-        audits[-1].findings.items(), places.values(), strict=True
-    ):
-        if place != NOWHERE:
-            at = f" at {[int(n) for n in np.unravel_index(place, shape)]}" if shape else ""
-            message = f"{operator}: {condition.text}, but this first fails{at or ' here'}"
-            found.append(Problem(ADVISORY, operator.name, operator.label, message))
-    return replace(report, advisories=(*report.advisories, *found))
+    audited = Audit(checked(files, level_named(level)), files.main.digest)
+    outputs = Model(audited, settings("cpu", None, None, None)).run(feeds, timeout=timeout)
+    return replace(report, advisories=(*report.advisories, *audited.problems(outputs)))
 
 
 def _profiles(given: Iterable[str] | None) -> frozenset[str]:

@@ -1,8 +1,8 @@
-"""Builds a block's operators, with its variables and findings carried through control flow."""
+"""Builds a block's operators, with its variables carried through branches and loops."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -11,43 +11,52 @@ from trivet.frontends.tosa import elements, structure
 from trivet.frontends.tosa.graph import Block, Operator, Tensor
 from trivet.frontends.tosa.operators import LOWERINGS, Step
 from trivet.frontends.tosa.rules import RULES
-from trivet.frontends.tosa.rules.control import WRITTEN
-from trivet.frontends.tosa.rules.rule import Condition, Severity, Use
+from trivet.frontends.tosa.rules.rule import Use
 from trivet.frontends.tosa.validation import Validator
 from trivet.ir import dtypes
 from trivet.ir.builder import current
 from trivet.ir.dtypes import Array
 from trivet.ir.graph import Value
 
-NOWHERE = 2**62
-Finding = tuple[Operator, Condition]
-
 
 class Blocks:
-    """A cell is a value that operators change in turn: a variable, by its name, or a finding.
+    """A cell is a value that operators change in turn. Each variable is one, by its name."""
 
-    A finding holds the position of the first element at which its condition failed, or `NOWHERE`.
-    """
+    def __init__(
+        self, validator: Validator, pinned: Mapping[str, Array], variables: Mapping[str, Value]
+    ) -> None:
+        self._validator, self._pinned = validator, pinned
+        self.cells: dict[Hashable, Value] = dict(variables.items())
 
-    def __init__(self, validator: Validator, pinned: Mapping[str, Array], audits: bool) -> None:
-        self._validator, self._pinned, self._audits = validator, pinned, audits
-        self.cells: dict[Hashable, Value] = {}
-        self.shapes: dict[Finding, tuple[int, ...]] = {}
-        """Of the elements that each finding is about."""
-        for name, tensor in validator.variables.items() if audits else ():
-            self.cells[name, WRITTEN] = ops.constant(bool(tensor.data))
+    def outputs(self, inputs: Sequence[Value]) -> dict[str, Value]:
+        """What a run gives."""
+        main = self._validator.graph.main
+        return dict(zip(main.outputs, self._build(main, inputs), strict=True))
 
-    def build(self, block: Block, inputs: Sequence[Value]) -> list[Value]:
+    # What an audit adds to
+
+    def _step(self, use: Use) -> Step:
+        return Step(use, None)
+
+    def _assign(self, variable: str, value: Value) -> None:
+        self.cells[variable] = value
+
+    def _cells_of(self, block: Block) -> list[Hashable]:
+        """Those that its own operators use."""
+        named = (tensor.variable for tensor in block.tensors.values())
+        return [name for name in named if name in self._validator.variables]
+
+    # Operators
+
+    def _build(self, block: Block, inputs: Sequence[Value]) -> list[Value]:
         values: dict[str, Value] = {}
 
         def write(tensor: Tensor, value: Value) -> None:
             assert value.shape == tensor.shape and value.dtype is elements.DTYPES[tensor.type]
             if tensor.variable is None:
                 values[tensor.name] = value
-                return
-            self.cells[tensor.variable] = value
-            if self._audits:
-                self.cells[tensor.variable, WRITTEN] = ops.constant(True)
+            else:
+                self._assign(tensor.variable, value)
 
         def read(name: str) -> Value:
             variable = block.tensors[name].variable
@@ -57,69 +66,46 @@ class Blocks:
             write(block.tensors[name], value)
         for operator in (x for x in structure.in_order(block) if x.name != "VARIABLE"):
             with current().at(operator.label):
-                for variable in (block.tensors[name].variable for name in operator.inputs):
-                    if variable and self._audits:
-                        self._note(operator, WRITTEN, self.cells[variable, WRITTEN])
-                results = self._operator(operator, list(map(read, operator.inputs)))
+                results = self._operator(block, operator, list(map(read, operator.inputs)))
             for name, result in zip(operator.outputs, results, strict=True):
                 write(block.tensors[name], result)
         return list(map(read, block.outputs))
 
-    def _operator(self, operator: Operator, operands: list[Value]) -> Sequence[Value]:
-        use, blocks = (
-            self._validator.uses[operator],
-            structure.called(self._validator.graph, operator),
-        )
+    def _operator(self, block: Block, operator: Operator, operands: list[Value]) -> Sequence[Value]:
         if operator.name in structure.CONSTANTS:
-            made = use.tensors["output"]
+            made = block.tensors[operator.outputs[0]]
             return [ops.constant(elements.stored(made.type, made.shape, made.data))]
-        if blocks:
+        if called := structure.called(self._validator.graph, operator):
             control = self._branch if operator.name == "COND_IF" else self._loop
-            return control(blocks[0], blocks[1], *operands)
-        arrivals = self._validator.arrivals(operator).items()
-        use = replace(
-            use, values=use.values | {a: self._pinned[b] for a, b in arrivals if b in self._pinned}
-        )
+            return control(called[0], called[1], *operands)
+        use, arrivals = self._validator.uses[operator], self._validator.arrivals(operator)
+        late = {operand: self._pinned[x] for operand, x in arrivals.items() if x in self._pinned}
+        use = replace(use, values=use.values | late)
         for operand, value in zip(RULES[operator.name].inputs, operands, strict=False):
             if operand.name.endswith("_zp") and operand.name not in use.values:
                 _require_zero(use, operand.name, value)
-        step = Step(use, partial(self._note, operator) if self._audits else None)
-        results = LOWERINGS[operator.name](step, *operands)
+        results = LOWERINGS[operator.name](self._step(use), *operands)
         return [results] if isinstance(results, Value) else results
 
-    def _note(self, operator: Operator, condition: Condition, holds: Value) -> None:
-        count, key = holds.type.count, (operator, condition)
-        places = ops.select(ops.reshape(holds, (count,)), NOWHERE, ops.iota(count))
-        before = self.cells.get(key, ops.constant(NOWHERE, dtypes.i64))
-        self.cells[key] = ops.select(
-            ops.equal(before, NOWHERE), ops.reduce(places, ops.MIN, [0]), before
-        )
-        self.shapes[key] = tuple(int(n) for n in holds.shape if isinstance(n, int))
-
-    def _findings(self, block: Block) -> Iterator[Finding]:
-        for operator in block.operators:
-            advisory = (Severity.ADVISORY, Severity.ELEMENT)
-            own = [x for x in RULES[operator.name].conditions if x.severity in advisory]
-            yield from ((operator, condition) for condition in (*own, WRITTEN))
-            for callee in structure.called(self._validator.graph, operator):
-                yield from self._findings(callee)
+    # Control flow
 
     def _carried(self, *blocks: Block) -> list[Hashable]:
-        """The cells that some blocks may change."""
-        keys = [key for key in self.cells if key not in self.shapes]
-        for finding in (x for block in blocks for x in self._findings(block) if self._audits):
-            self.cells.setdefault(finding, ops.constant(NOWHERE, dtypes.i64))
-            keys.append(finding)
-        return list(dict.fromkeys(keys))
+        """The cells of some blocks, and of all that they call."""
+        reached, graph = list(blocks), self._validator.graph
+        for block in reached:
+            called = (x for operator in block.operators for x in structure.called(graph, operator))
+            reached += (x for x in called if x not in reached)
+        return list(dict.fromkeys(key for block in reached for key in self._cells_of(block)))
 
     def _apart(
         self, keys: Sequence[Hashable], given: Sequence[Value], build: Callable[[], list[Value]]
     ) -> list[Value]:
         """What `build` gives, and then what it leaves in some cells that start as `given`."""
         outside, self.cells = self.cells, dict(zip(keys, given, strict=True))
-        results = [*build(), *(self.cells[key] for key in keys)]
-        self.cells = outside
-        return results
+        try:
+            return [*build(), *(self.cells[key] for key in keys)]
+        finally:
+            self.cells = outside
 
     def _kept(self, keys: Sequence[Hashable], results: Sequence[Value]) -> Sequence[Value]:
         count = len(results) - len(keys)
@@ -131,26 +117,23 @@ class Blocks:
     ) -> Sequence[Value]:
         keys = self._carried(then, otherwise)
         given = [self.cells[key] for key in keys]
-        ways = (
-            partial(self._apart, keys, given, partial(self.build, x, inputs))
-            for x in (then, otherwise)
-        )
-        return self._kept(keys, ops.cond(flag, *ways))
+        ways = (partial(self._build, block, inputs) for block in (then, otherwise))
+        results = ops.cond(flag, *(partial(self._apart, keys, given, way) for way in ways))
+        return self._kept(keys, results)
 
     def _loop(self, test: Block, body: Block, *inputs: Value) -> Sequence[Value]:
         keys, count = self._carried(test, body), len(inputs)
 
         def turn(*state: Value) -> list[Value]:
             def build() -> list[Value]:
-                following = self.build(body, state[:count])
-                return [*self.build(test, following), *following]
+                following = self._build(body, state[:count])
+                return [*self._build(test, following), *following]
 
             return self._apart(keys, state[count:], build)
 
-        (flag,) = self.build(test, inputs)
-        return self._kept(
-            keys, ops.while_loop(flag, turn, *inputs, *(self.cells[key] for key in keys))
-        )
+        (flag,) = self._build(test, inputs)
+        given = [self.cells[key] for key in keys]
+        return self._kept(keys, ops.while_loop(flag, turn, *inputs, *given))
 
 
 def _require_zero(use: Use, name: str, zero: Value) -> None:

@@ -2,42 +2,30 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import replace
 
 from trivet import ops
 from trivet.errors import InputError
 from trivet.frontends.tosa import elements
-from trivet.frontends.tosa.blocks import Blocks, Finding
+from trivet.frontends.tosa.blocks import Blocks
 from trivet.frontends.tosa.graph import Tensor
 from trivet.frontends.tosa.report import listed
 from trivet.frontends.tosa.rules import RULES
 from trivet.frontends.tosa.validation import Validator
 from trivet.ir.builder import Builder
 from trivet.ir.dtypes import Array
-from trivet.ir.graph import Module, NeedsCall, Parameter, TensorType
+from trivet.ir.graph import Module, NeedsCall, Parameter, TensorType, Value
 from trivet.ir.sizes import Sizes
 from trivet.runtime.executable import Signature, TensorSpec, Variable
 
-
-@dataclass(frozen=True)
-class Audit:
-    """A module whose outputs are findings, and the shape of the elements that each is about."""
-
-    module: Module
-    findings: Mapping[Finding, tuple[int, ...]]
+_Builds = Callable[[Validator, Mapping[str, Array], Mapping[str, Value]], Blocks]
 
 
-def import_graph(validator: Validator, sizes: Sizes, digest: str) -> Module:
+def import_graph(
+    validator: Validator, sizes: Sizes, digest: str, builds: _Builds = Blocks
+) -> Module:
     """Raises `NeedsCall` for a graph with run-time constants, until there is a call."""
-    return _build(validator, sizes, digest, audits=False).module
-
-
-def import_audit(validator: Validator, sizes: Sizes, digest: str) -> Audit:
-    return _build(validator, sizes, f"{digest} audit", audits=True)
-
-
-def _build(validator: Validator, sizes: Sizes, digest: str, audits: bool) -> Audit:
     main, signature = validator.graph.main, _signature(validator)
     try:
         pinned = {name: sizes.pin(name, "a constant", most=None) for name in _judged(validator)}
@@ -55,27 +43,27 @@ def _build(validator: Validator, sizes: Sizes, digest: str, audits: bool) -> Aud
     types = [TensorType(elements.DTYPES[tensor.type], tensor.shape) for tensor in tensors]
     with Builder(sizes) as builder:
         given = dict(zip(ports, map(builder.input, types), strict=True))
-        blocks = Blocks(validator, pinned, audits)
-        blocks.cells |= {x.spec.name: given[x.port] for x in signature.variables}
+        blocks = builds(
+            validator, pinned, {x.spec.name: given[x.port] for x in signature.variables}
+        )
         inputs = [ops.constant(pinned[x]) if x in pinned else given[x] for x in main.inputs]
-        results = dict(zip(main.outputs, blocks.build(main, inputs), strict=True))
-        if audits:
-            results = {f"finding {n}": blocks.cells[x] for n, x in enumerate(blocks.shapes)}
-            outputs = tuple(TensorSpec(name, y.dtype.numpy, ()) for name, y in results.items())
-            signature = Signature(signature.inputs, outputs, variables=signature.variables)
+        results = blocks.outputs(inputs)
+        outputs = tuple(
+            TensorSpec(name, y.dtype.numpy, tuple(n for n in y.shape if isinstance(n, int)))
+            for name, y in results.items()
+        )
         results |= {x.port: blocks.cells[x.spec.name] for x in signature.variables}
         graph = builder.finish(list(results.values()))
-    module = Module(
+    return Module(
         graph,
         tuple(Parameter(name, x.type, (None,) * x.rank) for name, x in given.items()),
         tuple(results),
         pinned=pinned,
-        declared=signature,
+        declared=replace(signature, outputs=outputs),
         digest=digest,
         as_written=True,
-        advisories=() if audits else tuple(map(str, report.advisories)),
+        advisories=tuple(map(str, report.advisories)),
     )
-    return Audit(module, blocks.shapes)
 
 
 def _judged(validator: Validator) -> list[str]:

@@ -14,6 +14,7 @@ from trivet.frontends.tosa.operators.step import (
     extreme,
     long,
     lowers,
+    saturated,
     single,
     wide,
 )
@@ -77,11 +78,9 @@ def divide(step: Step, a: Value, b: Value) -> Value:
 @lowers("MUL")
 def multiply(step: Step, a: Value, b: Value, shift: Value) -> Value:
     shift = single(shift)
-    if shift.array is None:
-        step.expect(rules.MUL_SHIFT, lambda: between(shift, 0, 63))
+    step.expect(rules.MUL_SHIFT, lambda: between(shift, 0, 63))
     if a.dtype is not dtypes.i32:
-        if shift.array is None:
-            step.expect(rules.MUL_UNSHIFTED, lambda: ops.equal(shift, 0))
+        step.expect(rules.MUL_UNSHIFTED, lambda: ops.equal(shift, 0))
         return ops.convert(a, step.dtype) * ops.convert(b, step.dtype)
     if shift.array is not None and not shift.array:
         return a * b
@@ -97,8 +96,7 @@ def negate(step: Step, x: Value, input_zero: Value, output_zero: Value) -> Value
         step.expect_fits(lambda: -long(x))
         return -x
     y, before, after = (ops.convert(n, dtypes.i32) for n in (x, input_zero, output_zero))
-    y = single(before + after) - y
-    return ops.convert(ops.clamp(y, x.dtype.lowest, x.dtype.highest), x.dtype)
+    return saturated(single(before + after) - y, x.dtype)
 
 
 @lowers("POW")

@@ -2,9 +2,21 @@
 
 from __future__ import annotations
 
+from functools import partial
+
 from trivet import ops
-from trivet.frontends.tosa.operators.step import Step, between, long, lowers, single, wide
+from trivet.frontends.tosa.operators.step import (
+    Step,
+    between,
+    long,
+    lowers,
+    saturated,
+    single,
+    wide,
+    within,
+)
 from trivet.frontends.tosa.rules import scaling as rules
+from trivet.frontends.tosa.rules.rule import OVERFLOW
 from trivet.ir import dtypes
 from trivet.ir.graph import Value
 
@@ -19,38 +31,46 @@ def scaled(x: Value, multiplier: Value, shift: Value, twice: bool = False) -> Va
     return ops.shift_right(long(x) * long(multiplier) + half, count)
 
 
+def _scaled_in_f32(x: Value, multiplier: Value, shift: Value, zero: Value) -> Value:
+    """INEXACT_ROUND allows just these roundings, and Arm's reference model makes the same."""
+    x, multiplier, unit, zero = (
+        ops.convert(n, dtypes.f32) for n in (x, multiplier, ops.shift_left(1, long(shift)), zero)
+    )
+    return ops.convert(ops.round_even(x * (multiplier / unit) + zero), dtypes.i32)
+
+
+def _extended(x: Value, unsigned: bool) -> Value:
+    return ops.convert(ops.bitcast(x, dtypes.unsigned(x.dtype.bits)) if unsigned else x, dtypes.i32)
+
+
 @lowers("RESCALE")
 def rescale(
     step: Step, x: Value, multiplier: Value, shift: Value, input_zero: Value, output_zero: Value
 ) -> Value:
-    """INEXACT_ROUND gives SINGLE_ROUND's result, which is within what it allows."""
-
-    def extended(y: Value, unsigned: bool) -> Value:
-        y = ops.bitcast(y, dtypes.unsigned(y.dtype.bits)) if unsigned else y
-        return ops.convert(y, dtypes.i32)
-
     if x.dtype.bits < 32:
-        x = extended(x, step["input_unsigned"]) - extended(
-            single(input_zero), step["input_unsigned"]
-        )
+        unsigned = step["input_unsigned"]
+        x = _extended(x, unsigned) - _extended(single(input_zero), unsigned)
     if not step["per_channel"]:
         multiplier, shift = single(multiplier), single(shift)
-    if multiplier.array is None:
-        step.expect(rules.MULTIPLIER, lambda: ops.less_equal(0, multiplier))
-    if shift.array is None:
-        step.expect(rules.SCALE_SHIFT, lambda: between(shift, 2, 62))
+    zero, rounding = _extended(single(output_zero), step["output_unsigned"]), step["rounding_mode"]
+    held = dtypes.unsigned(step.dtype.bits) if step["output_unsigned"] else step.dtype
+    exact = partial(scaled, x, multiplier, shift, twice=rounding == "DOUBLE_ROUND")
+
+    def fits() -> Value:
+        y = exact()
+        return ops.bit_and(within(y, "int32"), within(y + long(zero), "int32"))
+
+    step.expect(rules.MULTIPLIER, lambda: ops.less_equal(0, multiplier))
+    step.expect(rules.SCALE_SHIFT, lambda: between(shift, 2, 62))
     if step["scale32"]:
         step.expect(rules.RANGE, lambda: between(ops.shift_right(long(x), long(shift) - 1), -1, 0))
-    y = scaled(x, multiplier, shift, step["rounding_mode"] == "DOUBLE_ROUND")
-    zero = extended(single(output_zero), step["output_unsigned"])
-    step.expect_fits(
-        lambda: ops.select(between(y, -(2**31), 2**31 - 1), y + long(zero), y), "int32"
-    )
-    held = dtypes.unsigned(step.dtype.bits) if step["output_unsigned"] else step.dtype
-    result = ops.convert(y, dtypes.i32)
-    if held is not dtypes.i32:
-        result = ops.convert(ops.clamp(result + zero, held.lowest, held.highest), held)
-    return ops.bitcast(result, step.dtype)
+    step.expect(OVERFLOW, fits)
+    if rounding == "INEXACT_ROUND":
+        y = _scaled_in_f32(x, multiplier, shift, zero)
+    else:
+        y = ops.convert(exact(), dtypes.i32)
+        y = y if held is dtypes.i32 else y + zero
+    return ops.bitcast(saturated(y, held), step.dtype)
 
 
 @lowers("RESIZE")
@@ -72,7 +92,6 @@ def resize(step: Step, x: Value, *_: Value) -> Value:
         if y.dtype.is_float:
             share, whole = share / unit, 1
         a, b = ops.take(y, first, axis), ops.take(y, second, axis)
-        y = a * ops.broadcast(whole - share, a.shape, [axis]) + b * ops.broadcast(
-            share, b.shape, [axis]
-        )
+        of_a, of_b = (ops.broadcast(part, a.shape, [axis]) for part in (whole - share, share))
+        y = a * of_a + b * of_b
     return ops.convert(y, step.dtype)

@@ -43,15 +43,23 @@ class Step:
         return DTYPES[self.use.type("output")]
 
     def expect(self, condition: Condition, holds: Callable[[], Value]) -> None:
-        if self.audit is not None:
+        """One that rests on known constants alone has been judged by the validator."""
+        judged = condition.breach is not None and self.use.values.keys() >= set(condition.needs)
+        if self.audit is not None and not judged:
             self.audit(condition, holds())
 
     def expect_fits(self, exact: Callable[[], Value], type: str | None = None) -> None:
         """That integers, worked out in a wider type, fit the output's type or the one named."""
-        type = type or self.use.type("output")
-        if (dtype := DTYPES[type]).is_integer:
-            low, high = INT48 if type == "int48" else (dtype.lowest, dtype.highest)
-            self.expect(OVERFLOW, lambda: between(exact(), low, high))
+        if DTYPES[named := type or self.use.type("output")].is_integer:
+            self.expect(OVERFLOW, lambda: within(exact(), named))
+
+
+def within(x: Value, type: str) -> Value:
+    return between(x, *(INT48 if type == "int48" else (DTYPES[type].lowest, DTYPES[type].highest)))
+
+
+def saturated(x: Value, dtype: DType) -> Value:
+    return x if x.dtype is dtype else ops.convert(ops.clamp(x, dtype.lowest, dtype.highest), dtype)
 
 
 def between(x: Value, low: Value | float, high: Value | float) -> Value:

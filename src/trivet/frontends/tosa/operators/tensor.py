@@ -8,7 +8,15 @@ from functools import partial
 from trivet import ops
 from trivet.frontends import fourier
 from trivet.frontends.tosa.operators.scaling import scaled
-from trivet.frontends.tosa.operators.step import Step, extreme, long, lowers, single, wide
+from trivet.frontends.tosa.operators.step import (
+    Step,
+    extreme,
+    long,
+    lowers,
+    saturated,
+    single,
+    wide,
+)
 from trivet.ir import dtypes
 from trivet.ir.builder import emit
 from trivet.ir.dtypes import DType
@@ -119,8 +127,7 @@ def average_pool(step: Step, x: Value, input_zero: Value, output_zero: Value) ->
     bits = 64 - leading_zeros(counts - 1)
     multiplier = ops.convert(ops.shift_left(2**30 + 1, bits) / counts, dtypes.i32)
     mean = scaled(_pooled(step, y - single(before), ops.SUM), multiplier, 30 + bits)
-    mean = ops.convert(mean, dtypes.i32) + single(after)
-    return ops.convert(ops.clamp(mean, x.dtype.lowest, x.dtype.highest), x.dtype)
+    return saturated(ops.convert(mean, dtypes.i32) + single(after), x.dtype)
 
 
 def _counts(step: Step, axis: int) -> Value:
