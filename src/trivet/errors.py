@@ -1,5 +1,9 @@
 """The errors that trivet raises. A message says where, what was found, and the fix."""
 
+import sys
+import warnings
+from collections.abc import Iterable
+
 
 class Error(Exception):
     """The base of every error that trivet raises on purpose."""
@@ -35,3 +39,12 @@ class UnpredictableWarning(UserWarning):
     @classmethod
     def about(cls, advisory: str) -> "UnpredictableWarning":
         return cls(f"the result is unpredictable. {advisory}")
+
+
+def warn_of(advisories: Iterable[str]) -> None:
+    """Points at the nearest line outside trivet, by whichever way the call came in."""
+    frame, level = sys._getframe(), 1
+    while frame.f_back and str(frame.f_globals.get("__name__")).startswith("trivet."):
+        frame, level = frame.f_back, level + 1
+    for advisory in advisories:
+        warnings.warn(UnpredictableWarning.about(advisory), stacklevel=level)

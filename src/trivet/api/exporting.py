@@ -11,7 +11,7 @@ from typing import NamedTuple
 from trivet.api.compiler import Frontend, compile_for, compile_usual
 from trivet.api.settings import Settings
 from trivet.api.variant import Arrays, Compiled
-from trivet.errors import InputError, UnsupportedError
+from trivet.errors import InputError, UnsupportedError, warn_of
 from trivet.export.native import library
 from trivet.export.native.linking import find_linker
 from trivet.export.program import Build, Program, refuse_python
@@ -59,7 +59,7 @@ def compile_program(request: Request) -> Program:
     usual = compile_usual(frontend, isa, settings=settings)
     declared, names = usual.interface.signature, [name for name, _ in usual.interface.ranks]
     specs = declared.inputs + declared.defaults
-    examples = [_checked(specs, example) for example in request.examples]
+    examples = [_checked(declared, example) for example in request.examples]
     if usual.executable is None and not examples:
         refuse_python(replace(declared, outputs=()))
         raise InputError(
@@ -80,25 +80,28 @@ def compile_program(request: Request) -> Program:
             keeper = partial(in_memory, shared=held)
             builds.append(_build(compile_for(frontend, isa, *example, keeper, settings)))
     inputs = tuple(replace(spec, optional=False) for spec in specs if spec.name in names)
-    signature = Signature(inputs, tuple(_outputs(builds)))
+    ports = tuple(replace(x.spec, name=x.port) for x in declared.variables)
+    signature = Signature(inputs + ports, (*_outputs(builds), *ports), variables=declared.variables)
     refuse_python(signature, [build.executable for build in builds])
     return Program(request.name, isa, signature, usual.interface.fingerprint, tuple(builds))
 
 
 def _build(compiled: Compiled) -> Build:
     assert compiled.executable is not None
+    warn_of(compiled.interface.advisories)
     return Build(compiled.interface, compiled.executable)
 
 
-def _checked(specs: Sequence[TensorSpec], example: Example) -> Example:
-    """With its inputs in the model's order."""
+def _checked(signature: Signature, example: Example) -> Example:
+    """With its inputs in the model's order, and then any variables."""
+    specs = signature.inputs + signature.defaults
     arguments.check_names(specs, example.shapes)
     given = [spec for spec in specs if spec.name in example.shapes]
     refuse_python(Signature(tuple(given), ()))
     arguments.check_shapes(given, example.shapes)
     arrays = (spec for spec in given if spec.name in example.arrays)
     return Example(
-        {spec.name: example.shapes[spec.name] for spec in given},
+        {spec.name: example.shapes[spec.name] for spec in given} | signature.variable_shapes,
         {spec.name: arguments.as_array(spec, example.arrays[spec.name]) for spec in arrays},
     )
 

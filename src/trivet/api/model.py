@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import numbers
 import operator
-import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Literal, overload
@@ -14,7 +13,7 @@ import numpy as np
 from trivet.api.settings import Settings
 from trivet.api.variant import Variant
 from trivet.api.variants import Variants
-from trivet.errors import Error, InputError, UnpredictableWarning
+from trivet.errors import Error, InputError, warn_of
 from trivet.runtime import arguments, boundary
 from trivet.runtime.executable import TensorSpec
 from trivet.runtime.machine import machine_memory
@@ -44,9 +43,10 @@ class Model:
         if signature.variables:
             from trivet.api.variables import Variables
 
-            self._variables, self._dtypes = Variables(signature.variables), None
-        if self._variants.usual is not None:
-            _warn(self._variants.usual.advisories)
+            self._variables = Variables(signature, settings.memory_limit)
+            self._dtypes = None
+        if (usual := self._variants.usual) is not None and usual.advisories:
+            warn_of(usual.advisories)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Model, (self._frontend, self._settings), self.variables or None
@@ -103,6 +103,8 @@ class Model:
         wanted = None if outputs is None else self._wanted(outputs)
         inputs, shapes = self._checked(feeds)
         variant, call = self._variants.prepare(shapes, inputs)
+        if variant.advisories:
+            warn_of(variant.advisories)
         context = NO_CONTEXT if timeout is None else _timed(timeout)
         return self._named(self._execute(variant, call, inputs, context), wanted)
 
@@ -139,6 +141,7 @@ class Model:
         Callers are packed into one call where their rows provably cannot affect each other:
         `explain().batching` tells. The `timeout` is for them all. The error of the first caller
         that fails is raised, or with `return_errors` each stands in place of its caller's outputs.
+        With variables, callers run in order, and each sees what the one before it left.
         """
         from trivet.api.batching import Batch, Request
 
@@ -158,6 +161,7 @@ class Model:
                 batch.fail(number, error)
                 if not return_errors:
                     break
+        warn_of(dict.fromkeys(x for request in requests for x in request.variant.advisories))
         batch.run(requests, NO_CONTEXT if timeout is None else _timed(timeout))
         outcomes = batch.outcomes() if return_errors else batch.results()
         return [x if isinstance(x, Error) else self._named(x, wanted) for x in outcomes]
@@ -171,13 +175,15 @@ class Model:
         """
         given = {} if shapes is None else shapes
         if not run:
-            return _memory(*self._prepare(given))
+            return self._memory(*self._prepare(given))
         inputs, checked = self._checked(given)
         variant, call = self._variants.prepare(checked, inputs)
         if call.memory.exact or variant.texts is not None:
-            return _memory(variant, call)
+            return self._memory(variant, call)
         states = self._signature.states
         arrays = [x.copy() if name in states else x for name, x in inputs.items()]
+        if self._variables is not None:
+            return self._variables.measure(variant.engine, call, arrays)
         return variant.engine.measure(call, arrays)
 
     def explain(self, feeds: Mapping[str, Any] | None = None) -> Plan:
@@ -185,7 +191,7 @@ class Model:
         if feeds is None:
             return self._variants.plan
         variant, call = self._prepare(feeds)
-        return replace(variant.plan, memory=_memory(variant, call))
+        return replace(variant.plan, memory=self._memory(variant, call))
 
     def __repr__(self) -> str:
         inputs, outputs = (", ".join(map(str, specs)) for specs in (self.inputs, self.outputs))
@@ -248,6 +254,12 @@ class Model:
             shapes |= self._variables.shapes
         return self._variants.prepare(shapes, arrays)
 
+    def _memory(self, variant: Variant, call: Call) -> Memory:
+        if variant.texts is not None:  # strings and containers are Python's objects, of any size
+            return replace(call.memory, exact=False)
+        memory = variant.engine.memory(call)
+        return memory if self._variables is None else self._variables.counted(memory)
+
     def _named(self, arrays: Sequence[Any], wanted: Sequence[str] | None) -> dict[str, Any]:
         results = {}
         for position, name in enumerate(self._output_names):  # twice as fast as a dict of a zip
@@ -257,12 +269,8 @@ class Model:
     def _execute(
         self, variant: Variant, call: Call, inputs: Mapping[str, Any], context: Context
     ) -> list[Any]:
-        if variant.advisories:
-            _warn(variant.advisories)
         if self._variables is not None:
-            return self._variables.through(
-                lambda arrays: variant.engine.run(call, arrays, context), [*inputs.values()]
-            )
+            return self._variables.run(variant.engine, call, [*inputs.values()], context)
         if variant.texts is None:
             return variant.engine.run(call, [*inputs.values()], context)
         from trivet.runtime.objects import Objects
@@ -276,18 +284,6 @@ class Model:
         results = variant.engine.run(call, arrays, context._replace(objects=objects))
         pairs = zip(variant.signature.outputs, results, strict=True)
         return [boundary.decode(spec, result, objects) for spec, result in pairs]
-
-
-def _warn(advisories: Sequence[str]) -> None:
-    for advisory in advisories:
-        warnings.warn(UnpredictableWarning.about(advisory), stacklevel=4)
-
-
-def _memory(variant: Variant, call: Call) -> Memory:
-    if variant.texts is None:
-        return variant.engine.memory(call)
-    known = call.memory  # strings and containers are Python's objects, of any size
-    return Memory(known.weights, known.scratch, known.outputs, exact=False)
 
 
 def _timed(timeout: Any) -> Context:

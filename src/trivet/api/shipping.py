@@ -13,7 +13,7 @@ from trivet.api import compiler, shelving
 from trivet.api.settings import Settings
 from trivet.api.source import Source
 from trivet.api.supply import Request
-from trivet.errors import InputError, ResourceError
+from trivet.errors import InputError, ResourceError, warn_of
 from trivet.ir.graph import Module, NeedsCall
 from trivet.plan.isa import Isa
 from trivet.runtime import arguments, boundary
@@ -49,9 +49,11 @@ def ship(
         for isa in isas:
             make = partial(compiler.compile_usual, source, isa, settings=settings)
             usual = shelf.usual(isa) or shelving.shelve(source, shelf, isa, make, usual=True)
+            warn_of(usual.interface.advisories)
             for request in requests:
                 make = partial(compiler.compile_for, source, isa, *request, settings=settings)
-                shelving.shelve(source, shelf, isa, make, usual=False)
+                special = shelving.shelve(source, shelf, isa, make, usual=False)
+                warn_of(special.interface.advisories)
             shelving.write(folder, shelf.name(isa, SHIPPED), ())
     for item in upkeep.items(folder):
         if item.key in (shelf.key, source.first_key):
@@ -89,7 +91,7 @@ def _request(signature: Signature, feeds: Mapping[str, Any]) -> Request:
     for spec in (spec for spec in specs if spec.name in feeds):
         arrays[spec.name], shapes[spec.name] = boundary.stand_in(spec, feeds[spec.name])
     arguments.check_shapes(specs, shapes)
-    return shapes, arrays
+    return {**shapes, **signature.variable_shapes}, arrays
 
 
 def _suits(module: Module, signature: Signature, request: Request) -> bool:

@@ -22,7 +22,8 @@ if TYPE_CHECKING:
 
 class Source:
     def __init__(self, given: Given, folder: Folder | None, level: str | None = None) -> None:
-        self.files, self.level = ModelFiles(given, folder), level_named(level or DEFAULT_LEVEL)
+        self.level = level_named(DEFAULT_LEVEL if level is None else level)
+        self.files = ModelFiles(given, folder)
         self._outline: Sequence[bytes] | None = None
         """Encoded: the files beside the model that it names, and its description."""
         self._use(folder)
@@ -52,6 +53,12 @@ class Source:
 
             self._outline = tuple(map(encode, self._parser().outline()))
         return self._outline
+
+    @property
+    def is_tosa(self) -> bool:
+        from trivet.frontends.formats import is_tosa
+
+        return is_tosa(self.files)
 
     @property
     def description(self) -> Description:

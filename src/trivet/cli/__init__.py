@@ -44,7 +44,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     """Gives the exit status. For wrong usage, argparse exits by itself with 2."""
     try:
         args = _parser().parse_args(argv)
-        return int(args.execute(args))
+        with terminal.plain_warnings():
+            return int(args.execute(args))
     except trivet.Error as error:
         terminal.note(f"{terminal.error_kind(error)}: {error}")
         return 1

@@ -82,10 +82,20 @@ def write(path: str, outputs: Mapping[str, Any]) -> None:
 
 
 def _typed(item: Any, wanted: np.dtype[Any]) -> Any:
+    """Files cannot name a narrow dtype, so they hold its bits, or its values in a wider one."""
     if isinstance(item, list):
         return [_typed(entry, wanted) for entry in item]
-    raw = isinstance(item, np.ndarray) and item.dtype == f"V{wanted.itemsize}"
-    return item.view(wanted) if raw and is_narrow(wanted) else item
+    if not isinstance(item, np.ndarray) or not is_narrow(wanted):
+        return item
+    bits, numbers = ("V", "iu") if "int" in wanted.name else ("Viu", "f")
+    if item.dtype.kind in bits and item.itemsize == wanted.itemsize:
+        return item.astype(item.dtype.newbyteorder("="), copy=False).view(wanted)
+    if item.dtype.kind in numbers:
+        with np.errstate(all="ignore"):
+            typed = item.astype(wanted)
+            if np.array_equal(typed.astype(float), item, equal_nan=True):
+                return typed
+    return item
 
 
 def _named(

@@ -36,9 +36,9 @@ def execute(args: Namespace) -> int:
     names = [name.strip() for name in (args.isa or chosen.isa or isas.host().name).split(",")]
     wanted = [isas.named(name) for name in dict.fromkeys(names)]
     folder = shipped_folder(args.output)
-    source = Source(args.model, folder)
+    source = Source(args.model, folder, args.level)
     calls = [args] if args.input or args.shape else []
-    calls += [Namespace(input=[file], shape=[]) for file in args.example]
+    calls += [Namespace(input=[file]) for file in args.example]
     examples = [feeds.gather(call, source) for call in calls]
     with terminal.progress("compiling"):
         interface, variants = ship(source, wanted, examples, chosen.threads)

@@ -4,14 +4,11 @@ from __future__ import annotations
 
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from trivet import InputError, Model, Plan
-from trivet.api.loading import frontend
+from trivet.api.source import Source
 from trivet.cli import feeds, options, terminal
-
-if TYPE_CHECKING:
-    from trivet.api.compiler import Frontend
 
 
 def configure(parser: ArgumentParser) -> None:
@@ -39,7 +36,7 @@ def execute(args: Namespace) -> int:
 
 
 def _show_plan(args: Namespace) -> None:
-    settings, source = options.chosen_settings(args), frontend(args.model)
+    settings, source = options.chosen_settings(args), options.chosen_model(args)
     with terminal.progress("compiling"):
         model = Model(source, settings)
         plan = model.explain(_call(args, model, source))
@@ -55,7 +52,7 @@ def _show_plan(args: Namespace) -> None:
         terminal.show(f"\n{_rejections(plan)}")
 
 
-def _call(args: Namespace, model: Model, source: Frontend) -> Mapping[str, Any] | None:
+def _call(args: Namespace, model: Model, source: Source) -> Mapping[str, Any] | None:
     """Shapes, which take no memory, unless the plan could depend on more than those."""
     from trivet.cli.shapes import complete, outline
 
@@ -89,7 +86,7 @@ def _show_stage(args: Namespace) -> None:
             "Fix: with --stage, leave out -i, --shape and --target."
         )
     isa = isas.named(settings.isa) if settings.isa else isas.host()
-    source = frontend(args.model)
+    source = options.chosen_model(args)
     with terminal.progress("compiling"):
         text = show_stage(source, args.stage, isa)
     if args.json:

@@ -7,7 +7,6 @@ from argparse import ArgumentParser, Namespace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from trivet.api.loading import frontend
 from trivet.api.settings import settings
 from trivet.cli import arrays, options, terminal
 
@@ -42,7 +41,7 @@ def execute(args: Namespace) -> int:
     name = prefix_from(path.stem.removeprefix("lib")) if args.name is None else args.name
     check_prefix(name)
     wanted = settings("cpu", args.isa, None, None).isa
-    isa, source = isas.named(wanted) if wanted else isas.host(), frontend(args.model)
+    isa, source = isas.named(wanted) if wanted else isas.host(), options.chosen_model(args)
     with terminal.progress("exporting"):
         files = FORMATS[format](
             Request(source, path, name, isa, _examples(args, source), args.linker)

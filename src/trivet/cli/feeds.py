@@ -5,42 +5,59 @@ from __future__ import annotations
 import math
 import os
 import re
+import warnings
 from argparse import Namespace
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from trivet import ResourceError, TensorSpec
+from trivet import InputError, ResourceError, TensorSpec, UnpredictableWarning
+from trivet.api.source import Source
 from trivet.cli import arrays, terminal
 from trivet.runtime.arguments import Shapes
-
-if TYPE_CHECKING:
-    from trivet.api.compiler import Frontend
 
 _WORDS = ("a", "model", "reads", "these", "seeded", "words")
 _RATE = re.compile(r"sr|sampl(e|ing)_?rate")
 _NEUTRAL_AT_ONE = re.compile(r"scale|speed|temperature|repeats|steps|^(top_?)?k$")
 
 
-def gather(args: Namespace, frontend: Frontend) -> dict[str, Any]:
+def gather(args: Namespace, source: Source) -> dict[str, Any]:
     """Comes before compiling, so that a mistyped path or name fails early."""
     from trivet.cli import shapes
     from trivet.runtime.arguments import check_names
 
     with terminal.progress("reading"):
-        model = shapes.outline(frontend)
+        model = shapes.outline(source)
     signature = model.signature
     if args.input:
         feeds = arrays.read(args.input, signature)
         check_names(signature.inputs + signature.defaults, feeds)
         return feeds
     feeds = seeded(signature.inputs, shapes.complete(model, dict(args.shape)))
+    if source.is_tosa:
+        feeds |= _zeroed_constants(args, feeds)
     if feeds:
         made = ", ".join(f"{name!r} {list(arrays.shape_of(x))}" for name, x in feeds.items())
         terminal.note(f"Using seeded inputs: {made}. Pass your own with -i.")
     return feeds
+
+
+def _zeroed_constants(args: Namespace, feeds: dict[str, Any]) -> dict[str, Any]:
+    """Zeros suit a zero point or a fill. A shape or a scale cannot be made up."""
+    from trivet.tosa import validate
+
+    with warnings.catch_warnings(action="ignore", category=UnpredictableWarning):
+        alone = validate(args.model, args.level)
+        zeros = {name: np.zeros_like(feeds[name]) for name in alone.runtime_constants}
+        report = validate(args.model, args.level, zeros) if zeros else alone
+    if report.problems or len(report.advisories) > len(alone.advisories):
+        raise InputError(
+            f"inputs cannot be seeded, since zeros will not do for the run-time constants "
+            f"{', '.join(map(repr, zeros))}.\nFix: pass the inputs with -i. `trivet check` lists them."
+        )
+    return zeros
 
 
 def seeded(specs: Sequence[TensorSpec], shapes: Shapes) -> dict[str, Any]:

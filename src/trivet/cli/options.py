@@ -3,19 +3,35 @@
 from __future__ import annotations
 
 import math
-from argparse import ArgumentParser, ArgumentTypeError, Namespace
+from argparse import ArgumentParser, ArgumentTypeError, Namespace, _ActionsContainer
 
+from trivet.api.loading import frontend
 from trivet.api.settings import TARGETS, Settings, settings
+from trivet.api.source import Source
+from trivet.frontends.tosa.levels import DEFAULT_LEVEL, LEVELS
 from trivet.runtime.cache.folder import size_of
 
 
+MODEL = "an ONNX or TOSA file, or hf://owner/repo/file"
+
+
 def add_model(parser: ArgumentParser) -> None:
-    parser.add_argument("model", metavar="MODEL", help="an ONNX file, or hf://owner/repo/file")
+    parser.add_argument("model", metavar="MODEL", help=MODEL)
+    add_level(parser)
 
 
-def add_inputs(parser: ArgumentParser) -> None:
-    either = parser.add_mutually_exclusive_group()
-    either.add_argument(
+def add_level(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--level",
+        type=str.lower,
+        choices=LEVELS,
+        default=DEFAULT_LEVEL,
+        help=f"the limits that a TOSA graph must keep within (default: {DEFAULT_LEVEL})",
+    )
+
+
+def add_files(parser: _ActionsContainer) -> None:
+    parser.add_argument(
         "-i",
         "--input",
         action="append",
@@ -23,6 +39,11 @@ def add_inputs(parser: ArgumentParser) -> None:
         metavar="[NAME=]FILE",
         help="one input as NAME=FILE.npy, or several as FILE.npz (repeatable)",
     )
+
+
+def add_inputs(parser: ArgumentParser) -> None:
+    either = parser.add_mutually_exclusive_group()
+    add_files(either)
     either.add_argument(
         "--shape",
         action="append",
@@ -61,6 +82,10 @@ def add_timeout(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--timeout", type=_seconds, metavar="SECONDS", help="the longest that a call may take"
     )
+
+
+def chosen_model(args: Namespace) -> Source:
+    return frontend(args.model, args.level)
 
 
 def chosen_settings(args: Namespace) -> Settings:

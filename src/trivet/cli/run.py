@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 
 from trivet import Model
-from trivet.api.loading import frontend
 from trivet.api.settings import Settings
 from trivet.api.source import Source
 from trivet.api.supply import Supply
@@ -26,7 +25,7 @@ def configure(parser: ArgumentParser) -> None:
 
 
 def execute(args: Namespace) -> int:
-    settings, source = options.chosen_settings(args), frontend(args.model)
+    settings, source = options.chosen_settings(args), options.chosen_model(args)
     model = _from_cache(source, settings) if args.input else None
     if model is not None:
         signature = Signature(tuple(model.inputs), tuple(model.outputs), tuple(model.defaults))

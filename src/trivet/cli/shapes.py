@@ -11,6 +11,7 @@ from trivet.ir import dims
 from trivet.ir.dims import Symbol
 from trivet.ir.graph import Module, NeedsCall
 from trivet.ir.sizes import Sizes
+from trivet.ir.verifier import verify
 from trivet.runtime import arguments
 from trivet.runtime.arguments import Shapes
 from trivet.runtime.executable import Signature
@@ -36,6 +37,13 @@ def outline(frontend: Frontend) -> Outline:
         assert need.signature is not None
         return Outline(need.signature, deferred=str(need))
     return Outline(signature_of(module), module)
+
+
+def verified(frontend: Frontend) -> Outline:
+    model = outline(frontend)
+    if model.module is not None:
+        verify(model.module, "import")
+    return model
 
 
 def complete(model: Outline, given: Shapes) -> Shapes:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import re
 import sys
+import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, TextIO
@@ -12,6 +13,7 @@ from typing import Any, TextIO
 import trivet
 
 _UNUSUAL = re.compile(r"[^ -~\n\t]")
+_WIPE = "\r\x1b[K"
 
 
 def show(text: str) -> None:
@@ -43,7 +45,24 @@ def progress(doing: str) -> Iterator[None]:
     try:
         yield
     finally:
-        print("\r\x1b[K", end="", file=sys.stderr, flush=True)
+        print(_WIPE, end="", file=sys.stderr, flush=True)
+
+
+@contextmanager
+def plain_warnings() -> Iterator[None]:
+    """Shows each warning once, as one line with no place in our source."""
+    shown: set[str] = set()
+
+    def show_once(message: Warning | str, *_: Any, **__: Any) -> None:
+        if (text := str(message)) not in shown:
+            shown.add(text)
+            if sys.stderr.isatty():
+                sys.stderr.write(_WIPE)
+            note(f"Warning: {text}")
+
+    with warnings.catch_warnings(action="always", category=trivet.UnpredictableWarning):
+        warnings.showwarning = show_once
+        yield
 
 
 def table(rows: Sequence[Sequence[str]], numbers: int = 0) -> str:

@@ -25,7 +25,10 @@ class Program:
     name: str
     isa: Isa
     signature: Signature
-    """The inputs that every build takes, in order, and the outputs that it gives."""
+    """The inputs that every build takes, in order, and the outputs that it gives.
+
+    Both end with its variables, which the caller keeps.
+    """
     fingerprint: str
     builds: tuple[Build, ...]
     """A call runs the first that is for it."""

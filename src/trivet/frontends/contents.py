@@ -165,7 +165,8 @@ def _reading(name: str) -> Iterator[None]:
 
 def _check_plain(name: str, path: Path, mode: int) -> None:
     if stat.S_ISDIR(mode):
-        models = sorted(str(model.relative_to(path)) for model in path.glob("**/*.onnx"))
+        found = (file for file in path.glob("**/*") if file.suffix in (".onnx", ".tosa"))
+        models = sorted(str(model.relative_to(path)) for model in found)
         fix = f"pass one of its models: {', '.join(models[:10])}" if models else "pass a model"
         raise ModelError(f"{name} is a folder.\nFix: {fix}.")
     if not stat.S_ISREG(mode):

@@ -25,6 +25,7 @@ class ModelFiles:
 
     def __init__(self, given: Given, folder: Folder | None = None) -> None:
         self.name, self._folder = "the model", folder
+        self.suffix = ""
         self.main: Contents
         self._locate: Callable[[str], Path] = _nowhere
         self._beside: dict[str, Contents | Error] = {}
@@ -34,11 +35,11 @@ class ModelFiles:
             from trivet.frontends.hub import HubFile
 
             self.name, self._locate = repr(given), HubFile.parse(given).fetch
-            self.main = File(self._locate(), folder)
+            self.main, self.suffix = File(self._locate(), folder), PurePosixPath(given).suffix
         elif isinstance(given, str | os.PathLike):
             path = Path(os.path.expanduser(given))  # noqa: PTH111 (Path's raises for no such user)
             self.name, self.main = repr(str(given)), File(path, folder)
-            self._locate = partial(_find_beside, path.absolute())
+            self._locate, self.suffix = partial(_find_beside, path.absolute()), path.suffix
         elif isinstance(given, getattr(sys.modules.get("onnx"), "ModelProto", ())):
             from trivet.frontends.onnx.wire import serialized
 

@@ -24,7 +24,7 @@ class Format(Protocol):
 def is_tosa(files: ModelFiles) -> bool:
     """By its identifier, or else by its name, so that a damaged one is told what it lacks."""
     marked = files.main.size >= 8 and files.main.read(4, 4).tobytes() == IDENTIFIER
-    return marked or files.name[:-1].lower().endswith(".tosa")
+    return marked or files.suffix.lower() == ".tosa"
 
 
 def parser_for(files: ModelFiles, level: Level) -> Format:

@@ -65,6 +65,11 @@ class Signature:
     """The inputs that a call updates in place."""
     variables: tuple[Variable, ...] = ()
 
+    @property
+    def variable_shapes(self) -> dict[str, tuple[int, ...]]:
+        """By port. They follow the shapes of a call's own inputs."""
+        return {x.port: tuple(map(int, x.spec.shape or ())) for x in self.variables}
+
 
 class Interface(NamedTuple):
     """What callers need to know of a model, as it was compiled for one kind of call."""

@@ -70,9 +70,10 @@ def model_metadata(described: Description) -> ModelMetadata:
     )
 
 
-def input_arg(name: str, declared: Declaration, sizes: Mapping[str, int]) -> NodeArg:
+def input_arg(spec: TensorSpec, described: Description, sizes: Mapping[str, int]) -> NodeArg:
+    declared = described.inputs[spec.name]
     axes = (sizes.get(n, n) if isinstance(n, str) else n for n in declared.shape or ())
-    return NodeArg(name, declared.type or "", tuple(axes))
+    return NodeArg(spec.name, declared.type or type_name(spec.dtype), tuple(axes))
 
 
 def output_arg(built: TensorSpec, described: Description, sizes: Mapping[str, int]) -> NodeArg:

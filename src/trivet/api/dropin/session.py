@@ -40,6 +40,7 @@ class InferenceSession:
         provider_options: Sequence[Mapping[str, Any]] | None = None,
         *,
         compile: bool = True,
+        level: str | None = None,
         **kwargs: Any,
     ) -> None:
         if not isinstance(path_or_bytes, str | bytes | os.PathLike):
@@ -51,7 +52,7 @@ class InferenceSession:
         try:
             threads = max(options.intra_op_num_threads, 0) or None
             chosen = settings("cpu", None, threads, None, compile)
-            self._source = source = frontend(path_or_bytes)
+            self._source = source = frontend(path_or_bytes, level)
             self._model = model = Model(source, chosen)
         except Error as error:
             raise exceptions.translated(error) from None
@@ -59,9 +60,8 @@ class InferenceSession:
         defaults = model.defaults
         # Options that ONNX Runtime itself made will do, but they do not tell of their axes.
         sizes = getattr(options, "axis_sizes", {})
-        listed = {x: metadata.input_arg(x, given, sizes) for x, given in described.inputs.items()}
-        self._inputs = [listed[spec.name] for spec in model.inputs]
-        self._defaults = [listed[spec.name] for spec in defaults]
+        self._inputs = [metadata.input_arg(spec, described, sizes) for spec in model.inputs]
+        self._defaults = [metadata.input_arg(spec, described, sizes) for spec in defaults]
         self._outputs = [metadata.output_arg(spec, described, sizes) for spec in model.outputs]
         self._numeric = {x.name: x for x in model.inputs + defaults if x.is_numeric}
         self._required = {spec.name for spec in model.inputs if not spec.optional}

@@ -8,8 +8,8 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+import trivet
 from trivet import UnsupportedError
-from trivet.api.loading import frontend
 from trivet.api.settings import Settings
 from trivet.cli import arrays, feeds, options, terminal
 from trivet.cli.bench.profile import describe
@@ -43,16 +43,18 @@ def configure(parser: ArgumentParser) -> None:
 
 
 def execute(args: Namespace) -> int:
+    model = options.chosen_model(args)
     for peer in args.against:
-        require(peer)
+        require(peer, model)
     settings = options.chosen_settings(args)
     if args.profile and settings.target != "cpu":
         raise UnsupportedError(
             f"--profile times machine code, and the target {settings.target!r} makes none.\n"
             f"Fix: leave out --target."
         )
-    model = frontend(args.model)
     inputs = feeds.gather(args, model)
+    if model.is_tosa:
+        trivet.tosa.validate(args.model, args.level, inputs)  # for its warnings
     job = Job(
         _local(args.model),
         inputs,
@@ -61,6 +63,7 @@ def execute(args: Namespace) -> int:
         settings.target,
         settings.memory_limit,
         args.timeout,
+        level=args.level,
     )
     results, failures = race(job, args.against, args.turns)
     profile = _profile(model, settings, job, args.turns) if args.profile else None

@@ -6,15 +6,15 @@ from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from trivet import ResourceError
+from trivet.api.settings import Settings
+from trivet.api.source import Source
 from trivet.cli import feeds, options, terminal
+from trivet.cli.compare.parting import Agrees, Comparison, Parting
 from trivet.cli.differences import Difference, difference
 from trivet.cli.engines.process import require
-
-if TYPE_CHECKING:
-    from trivet.cli.compare.search import Parting
 
 
 def configure(parser: ArgumentParser) -> None:
@@ -34,28 +34,19 @@ def configure(parser: ArgumentParser) -> None:
 
 
 def execute(args: Namespace) -> int:
-    from trivet.cli.compare.pair import Pair
-    from trivet.cli.compare.search import first_parting
-    from trivet.frontends.onnx import OnnxSource, excerpts, import_model
-
+    settings, source = options.chosen_settings(args), Source(args.model, None, args.level)
     if args.against != "reference":
-        require(args.against)
-    settings, source = options.chosen_settings(args), OnnxSource(args.model)
-    inputs, model = feeds.gather(args, partial(import_model, source)), source.read()
+        require(args.against, source)
+    inputs = feeds.gather(args, source)
     agrees = partial(Difference.within, rtol=args.rtol, atol=args.atol)
-    try:
-        with TemporaryDirectory(prefix="trivet-") as folder:
-            excerpts.gather_external(model, source, Path(folder))
-            pair = Pair(Path(folder), settings, args.against, args.timeout)
-            with terminal.progress("comparing outputs"):
-                ours, theirs = pair.outputs(model, inputs)
-            with terminal.progress("comparing nodes"):
-                compared, parting = first_parting(pair, model, inputs, agrees)
-    except OSError as error:
-        raise ResourceError(
-            f"a working copy of the model cannot be written: {error.strerror}.\n"
-            f"Fix: set TMPDIR to a folder with room for it."
-        ) from None
+    with terminal.progress("comparing"):
+        if source.is_tosa:
+            from trivet.cli.compare.graphs import compare
+
+            found = compare(source, inputs, settings, agrees, args.timeout)
+        else:
+            found = _compare_onnx(args, inputs, settings, agrees)
+    ours, theirs, compared, parting = found
     outputs = {name: difference(ours[name], theirs[name]) for name in theirs}
     outputs_agree = all(map(agrees, outputs.values()))
     if args.json:
@@ -85,6 +76,27 @@ def execute(args: Namespace) -> int:
     if parting is not None:
         terminal.show(_verdict(parting))
     return 0
+
+
+def _compare_onnx(
+    args: Namespace, inputs: dict[str, Any], settings: Settings, agrees: Agrees
+) -> Comparison:
+    from trivet.cli.compare.pair import Pair
+    from trivet.cli.compare.search import first_parting
+    from trivet.frontends.onnx import OnnxSource, excerpts
+
+    model = (source := OnnxSource(args.model)).read()
+    try:
+        with TemporaryDirectory(prefix="trivet-") as folder:
+            excerpts.gather_external(model, source, Path(folder))
+            pair = Pair(Path(folder), settings, args.against, args.timeout)
+            outputs = pair.outputs(model, inputs)
+            return Comparison(*outputs, *first_parting(pair, model, inputs, agrees))
+    except OSError as error:
+        raise ResourceError(
+            f"a working copy of the model cannot be written: {error.strerror}.\n"
+            f"Fix: set TMPDIR to a folder with room for it."
+        ) from None
 
 
 def _verdict(parting: Parting) -> str:

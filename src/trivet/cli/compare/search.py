@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -12,28 +12,10 @@ from onnx import GraphProto, ModelProto, NodeProto, ValueInfoProto, helper, nump
 
 from trivet import Error
 from trivet.cli.compare.pair import Pair
+from trivet.cli.compare.parting import Agrees, Parting
 from trivet.cli.differences import Difference, difference
 from trivet.frontends.onnx import excerpts
 from trivet.frontends.onnx.ordering import in_order
-
-Agrees = Callable[[Difference], bool]
-
-
-@dataclass(frozen=True)
-class Parting:
-    node: str
-    op: str
-    inputs: dict[str, Difference]
-    """Those that other nodes computed. They all agree, since this is the first node."""
-    outputs: dict[str, Difference]
-    own: bool | None
-    """Whether the engines part here when their inputs are equal. None if it could not be tried."""
-    alone: Difference | None = None
-    """The difference when both were given the peer's inputs, if that was needed to tell."""
-
-    @property
-    def inputs_equal(self) -> bool:
-        return not any(found.largest for found in self.inputs.values())
 
 
 def first_parting(

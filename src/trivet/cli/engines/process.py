@@ -19,8 +19,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from trivet import Error, ResourceError
+from trivet import Error, ResourceError, UnsupportedError
 from trivet.api.dropin.replacement import without_shim
+from trivet.api.source import Source
 from trivet.cli.engines import worker
 
 TURN = 0.1
@@ -39,6 +40,7 @@ class Job:
     timeout: float | None = None
     rewrite: bool = True
     """Whether a peer may rewrite the graph, as it does by default."""
+    level: str | None = None
 
 
 class Engine:
@@ -88,7 +90,12 @@ def is_installed(peer: str) -> bool:
     return importlib.util.find_spec(peer) is not None
 
 
-def require(peer: str) -> None:
+def require(peer: str, model: Source) -> None:
+    """Raises an error unless the peer is there to run such a model."""
+    if model.is_tosa:
+        raise UnsupportedError(
+            f"{peer} cannot read TOSA, which {model.files.name} is.\nFix: leave out --against."
+        )
     if not is_installed(peer):
         raise ResourceError(f"{peer} is not installed.\nFix: pip install {peer}")
 

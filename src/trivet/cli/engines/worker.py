@@ -10,6 +10,7 @@ import os
 import pickle
 import sys
 import time
+import warnings
 from array import array
 from collections.abc import Callable, Iterator
 from contextlib import suppress
@@ -35,9 +36,9 @@ OPENVINO_ISAS = {
 def _trivet(job: SimpleNamespace) -> Infer:
     import trivet
 
-    model = trivet.load(
-        job.path, threads=job.threads, target=job.target, isa=job.isa, memory_limit=job.memory_limit
-    )
+    warnings.simplefilter("ignore", trivet.UnpredictableWarning)  # the command has given them
+    settings = ("threads", "target", "isa", "memory_limit", "level")
+    model = trivet.load(job.path, **{name: getattr(job, name) for name in settings})
     feeds, timeout = job.feeds, job.timeout
     return lambda: list(model.run(feeds, timeout=timeout).values())
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import re
 from collections.abc import Sequence
 from importlib import resources
@@ -18,18 +19,15 @@ _NOT_PLAIN = re.compile(r"[^\w .,:;+=<>()\[\]/%'-]", re.ASCII)
 
 
 def header(program: Program) -> str:
-    types, model = (
-        resources.files(__package__).joinpath(name).read_text("ascii")
-        for name in ("types.h", "model.h")
-    )
     name, signature = program.name, program.signature
-    return Template(model).substitute(
+    return Template(_text("model.h")).substitute(
         name=name,
         isa=program.isa.name,
         architecture=program.isa.architecture,
-        types=types,
+        types=_text("types.h"),
         inputs=_positions(f"{name.upper()}_INPUT", signature.inputs),
         outputs=_positions(f"{name.upper()}_OUTPUT", signature.outputs),
+        reset=_reset(program) if signature.variables else "",
     )
 
 
@@ -45,6 +43,31 @@ def check_prefix(name: str) -> None:
             f"{name!r} cannot begin a name in C.\n"
             f"Fix: use letters, digits and single underscores, as in {prefix_from(name)}."
         )
+
+
+def _reset(program: Program) -> str:
+    """A function that writes each variable's initial value to the caller's buffer."""
+    signature, checks, writes = program.signature, [], []
+    first, shapes = len(signature.inputs) - len(signature.variables), signature.variable_shapes
+    for position, variable in enumerate(signature.variables, first):
+        size = math.prod(shapes[variable.port]) * variable.spec.dtype.itemsize
+        tensor = f"inputs[{position}]"
+        checks.append(f"    if ({tensor}.bytes < {size}u) return TRIVET_BUFFER_TOO_SMALL;")
+        if variable.initial is None or not any(octets := variable.initial.tobytes()):
+            writes.append(f"    memset({tensor}.data, 0, {size}u);")
+            continue
+        rows = (", ".join(map(str, octets[at : at + 16])) for at in range(0, size, 16))
+        writes.append(f"    static const unsigned char initial{position}[] = {{")
+        writes += [*(f"        {row}," for row in rows), "    };"]
+        writes.append(f"    memcpy({tensor}.data, initial{position}, {size}u);")
+    body = "\n".join(checks + writes)
+    return Template(_text("reset.h")).substitute(
+        name=program.name, count=len(signature.variables), body=body
+    )
+
+
+def _text(name: str) -> str:
+    return resources.files(__package__).joinpath(name).read_text("ascii")
 
 
 def _positions(stem: str, specs: Sequence[TensorSpec]) -> str:

@@ -8,6 +8,7 @@
 
 #include <stddef.h>
 #include <stdint.h>
+#include <string.h>
 
 $types
 #ifdef __cplusplus
@@ -48,7 +49,7 @@ trivet_status ${name}_run(
 
 /* Joins the threads and frees the scratch. No call may be in progress. NULL is allowed. */
 void ${name}_unload(${name}_model *model);
-
+$reset
 #ifdef __cplusplus
 }
 #endif
