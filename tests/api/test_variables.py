@@ -44,8 +44,8 @@ def test_variables_last_until_a_reset_and_share_no_memory_with_the_caller(target
     assert state(model) == {"total": [10, 20], "last": [0, 0]}
 
 
-def test_a_warm_start_has_variables_of_its_own(model):
-    model.run({"x": X})
+def test_a_warm_start_has_variables_of_its_own(cache_folder):
+    trivet.load(accumulator()).run({"x": X})
     warm = trivet.load(accumulator())
     assert (warm.compilations, warm.run({"x": X})["y"].tolist()) == (0, [11, 22])
 
@@ -101,7 +101,7 @@ def test_memory_counts_both_the_values_and_the_next_ones(model):
         trivet.load(accumulator(), memory_limit=memory.total - 1).run({"x": X})
 
 
-def test_warnings_point_at_the_callers_line_cold_and_warm():
+def test_warnings_point_at_the_callers_line_cold_and_warm(cache_folder):
     with pytest.warns(trivet.UnpredictableWarning, match="shift") as caught:
         for _ in "cold", "warm":
             model = trivet.load(product(64))

@@ -61,10 +61,10 @@ def test_a_closed_pipe_ends_quietly():
 
 
 def test_an_interrupt_ends_quietly(cli, monkeypatch):
-    def interrupt(path):
+    def interrupt(*_):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(run, "frontend", interrupt)
+    monkeypatch.setattr(run.options, "frontend", interrupt)
     outcome = cli("run", "model.onnx")
     assert (outcome.status, outcome.out, outcome.err) == (130, "", "")
 

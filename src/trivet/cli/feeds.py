@@ -55,7 +55,8 @@ def _zeroed_constants(args: Namespace, feeds: dict[str, Any]) -> dict[str, Any]:
     if report.problems or len(report.advisories) > len(alone.advisories):
         raise InputError(
             f"inputs cannot be seeded, since zeros will not do for the run-time constants "
-            f"{', '.join(map(repr, zeros))}.\nFix: pass the inputs with -i. `trivet check` lists them."
+            f"{', '.join(map(repr, zeros))}.\n"
+            f"Fix: pass all the inputs with -i. `trivet check` lists them."
         )
     return zeros
 

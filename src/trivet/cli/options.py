@@ -11,7 +11,6 @@ from trivet.api.source import Source
 from trivet.frontends.tosa.levels import DEFAULT_LEVEL, LEVELS
 from trivet.runtime.cache.folder import size_of
 
-
 MODEL = "an ONNX or TOSA file, or hf://owner/repo/file"
 
 

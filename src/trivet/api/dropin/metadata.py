@@ -11,7 +11,7 @@ import numpy as np
 from trivet.runtime.executable import TensorSpec
 
 if TYPE_CHECKING:
-    from trivet.runtime.description import Declaration, Description
+    from trivet.runtime.description import Description
 
 _NO_VERSION = 2**63 - 1
 _ELEMENTS = (
