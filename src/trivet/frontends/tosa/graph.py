@@ -2,12 +2,21 @@
 
 from __future__ import annotations
 
+import reprlib
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
 SHAPE = "shape"
 """The type of a shape value, which we hold as a vector of its elements."""
+
+_BRIEF = reprlib.Repr()
+_BRIEF.maxstring, _BRIEF.maxlist = 200, 32
+
+
+def brief(said: object) -> str:
+    """A name or a list from a file, for a message: on one line, and short however long it is."""
+    return _BRIEF.repr(said)
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,7 +33,7 @@ class Tensor:
         return len(self.shape)
 
     def __str__(self) -> str:
-        return f"{self.name!r} ({self.type}{list(self.shape)})"
+        return f"{brief(self.name)} ({self.type}{brief(list(self.shape[:64]))})"
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,8 +53,8 @@ class Operator:
         return self.outputs[0] if self.outputs else self.place
 
     def __str__(self) -> str:
-        made = f" for {self.label!r}" if self.outputs else ""
-        source = f", from {self.location!r}" if self.location else ""
+        made = f" for {brief(self.label)}" if self.outputs else ""
+        source = f", from {brief(self.location)}" if self.location else ""
         return f"{self.name}{made} ({self.place}{source})"
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from trivet.errors import ModelError
 from trivet.frontends.tosa import schema
-from trivet.frontends.tosa.graph import SHAPE, Block, Operator, Tensor, TosaGraph
+from trivet.frontends.tosa.graph import SHAPE, Block, Operator, Tensor, TosaGraph, brief
 from trivet.frontends.tosa.tables import Buffer, Damaged, Table
 
 _MAIN = "main"
@@ -42,12 +42,14 @@ def _version(root: Table, name: str) -> str:
 
 
 def _graph(buffer: Buffer, root: Table, version: str) -> TosaGraph:
+    """Operators call a region by its name, which means its first block, or a block by its own."""
     regions: dict[str, Block] = {}
     blocks: dict[str, Block] = {}
     for region in root.tables(1):
+        name = region.text(0)
         for table in region.tables(1):
             block = _block(buffer, table)
-            regions.setdefault(region.text(0), block)
+            regions.setdefault(name, block)
             blocks.setdefault(block.name, block)
     if not regions:
         raise Damaged("it has no block")
@@ -59,8 +61,8 @@ def _block(buffer: Buffer, table: Table) -> Block:
     for tensor in (*(_tensor(buffer, x) for x in table.tables(2)), *map(_shape, table.tables(5))):
         twin = tensors.setdefault(tensor.name, tensor)
         if (twin.type, twin.shape) != (tensor.type, tensor.shape):
-            raise Damaged(f"block {name!r} declares both {twin} and {tensor}")
-    within = "" if name == _MAIN else f" of block {name!r}"
+            raise Damaged(f"block {brief(name)} declares both {twin} and {tensor}")
+    within = "" if name == _MAIN else f" of block {brief(name)}"
     operators = (_operator(x, f"operator {n}{within}") for n, x in enumerate(table.tables(1)))
     return Block(name, tuple(operators), tensors, table.texts(3), table.texts(4))
 
@@ -68,12 +70,12 @@ def _block(buffer: Buffer, table: Table) -> Block:
 def _tensor(buffer: Buffer, table: Table) -> Tensor:
     name, number = table.text(0), table.scalar(2, "unsigned")
     if number not in schema.TYPES:
-        raise Damaged(f"tensor {name!r} has type number {number}, which TOSA 1.0 lacks")
+        raise Damaged(f"tensor {brief(name)} has type number {number}, which TOSA 1.0 lacks")
     if table.scalar(5, "bool"):
-        raise Damaged(f"tensor {name!r} has no rank, which TOSA 1.0 does not allow")
-    # The constants of a file past 2 GiB follow its FlatBuffer.
+        raise Damaged(f"tensor {brief(name)} has no rank, which TOSA 1.0 does not allow")
+    # The constants of a file past 2 GiB follow its FlatBuffer. Offsets 0 and 1 mean none.
     offset, size = table.scalar(7, "long"), table.scalar(8, "long")
-    data = buffer.span(offset, size) if size else table.bytes(3)
+    data = buffer.span(offset, size) if offset > 1 else table.bytes(3)
     variable = (table.text(6) or name) if table.scalar(4, "bool") else None
     return Tensor(name, schema.TYPES[number], table.ints(1), data, variable)
 
@@ -100,9 +102,11 @@ def _operator(table: Table, place: str) -> Operator:
 
 
 def _attribute(table: Table, slot: int, name: str, form: str) -> Any:
+    """A choice that TOSA lacks is None."""
     match form:
         case "choice":
-            return schema.CHOICES[name].get(table.scalar(slot, "unsigned"), "UNKNOWN")
+            number = table.scalar(slot, "unsigned")
+            return schema.CHOICES[name].get(number) if number else schema.DEFAULTS.get(name)
         case "bool":
             return bool(table.scalar(slot, form))
         case "int":

@@ -2,7 +2,21 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+
+from trivet.frontends.tosa.graph import Operator
+
+MALFORMED = "malformed_graph"
+WRONG_TYPE = "invalid_type"
+WRONG_SHAPE = "invalid_shape"
+OUTSIDE_PROFILE = "outside_profile"
+PAST_LEVEL = "level_exceeded"
+OUT_OF_ORDER = "values_out_of_order"
+MISSING = "missing_value"
+BAD_ENCODING = "invalid_encoding"
+FAILED = "required_condition_failed"
+ADVISORY = "advisory_condition_failed"
 
 _MOST_LISTED = 50
 
@@ -15,6 +29,12 @@ class Problem:
     value: str
     """The name of the tensor or shape at fault, or else of the operator's result."""
     message: str
+
+    @classmethod
+    def of(cls, kind: str, operator: Operator | None, value: str, what: str) -> Problem:
+        if operator is None:
+            return cls(kind, "", value, what)
+        return cls(kind, operator.name, value, f"{operator}: {what}")
 
     def __str__(self) -> str:
         return self.message
@@ -45,7 +65,7 @@ class Report:
         return f"the graph is {verdict}{listed(self.problems + self.advisories)}"
 
 
-def listed(problems: tuple[Problem, ...]) -> str:
+def listed(problems: Sequence[object]) -> str:
     lines = [f"\n  - {problem}" for problem in problems[:_MOST_LISTED]]
     more = len(problems) - _MOST_LISTED
     return "".join(lines) + (f"\n  - and {more:,} more" if more > 0 else "")

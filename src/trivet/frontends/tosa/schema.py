@@ -30,6 +30,8 @@ CHOICES = {
     "rounding_mode": _numbered("SINGLE_ROUND INEXACT_ROUND DOUBLE_ROUND"),
 }
 """The attributes that are enumerations."""
+DEFAULTS = {"nan_mode": "PROPAGATE"}
+"""What the specification takes one to be where a file does not say."""
 
 _CONVOLUTION = "pad:ints stride:ints dilation:ints local_bound:bool acc_type:choice"
 _FIELDS = {

@@ -5,10 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from trivet.frontends.tosa.graph import SHAPE, Block, Tensor
+from trivet.frontends.tosa.report import MALFORMED, WRONG_SHAPE, WRONG_TYPE
 from trivet.frontends.tosa.rules.rule import Operand, Rule, Use
-from trivet.frontends.tosa.structure import MALFORMED
-
-_WRONG_TYPE, _WRONG_SHAPE = "invalid_type", "invalid_shape"
 
 
 class Mismatch(Exception):
@@ -47,20 +45,20 @@ def type_row(rule: Rule, use: Use) -> tuple[str, ...]:
             fits, wanted = tensor.type == operand.type, f"be {operand.type}"
         if not fits:
             raise Mismatch(
-                _WRONG_TYPE, tensor.name, f"{operand.name} is {tensor}, but must {wanted}"
+                WRONG_TYPE, tensor.name, f"{operand.name} is {tensor}, but must {wanted}"
             )
     row = tuple(chosen[x].type if x in chosen else use[x] for x in rule.columns)
     if row not in rule.types:
         raise Mismatch(
-            _WRONG_TYPE,
+            WRONG_TYPE,
             next(iter(chosen.values())).name,
-            f"{spelled(rule, rule.columns)} is {spelled(rule, row)}, but must be one of "
-            f"{', '.join(spelled(rule, row) for row in rule.types)}",
+            f"{_spelled(rule.columns)} is {_spelled(row)}, but must be one of "
+            f"{', '.join(_spelled(row) for row in rule.types)}",
         )
     return row
 
 
-def spelled(rule: Rule, row: Sequence[str]) -> str:
+def _spelled(row: Sequence[str]) -> str:
     if list(row) == ["T"]:
         return "its type"
     return row[0] if len(row) == 1 else f"({', '.join(row)})"
@@ -77,24 +75,24 @@ def _pairs(rule: Rule, use: Use) -> list[tuple[Operand, Tensor]]:
 def _check_shapes(pairs: Sequence[tuple[Operand, Tensor]]) -> None:
     sizes: dict[str, tuple[int, Tensor]] = {}
     shapes: dict[str, Tensor] = {}
-    for operand, tensor in pairs:
 
-        def refuse(wanted: str, operand: Operand = operand, tensor: Tensor = tensor) -> Mismatch:
-            return Mismatch(_WRONG_SHAPE, tensor.name, f"{operand.name} is {tensor}, but {wanted}")
-
-        if (
-            operand.shape
-            and (first := shapes.setdefault(operand.shape, tensor)).shape != tensor.shape
-        ):
-            raise refuse(f"must have the shape of {first}")
+    def unmet(operand: Operand, tensor: Tensor) -> str | None:
+        if operand.shape:
+            first = shapes.setdefault(operand.shape, tensor)
+            return None if first.shape == tensor.shape else f"have the shape of {first}"
         if operand.axes is None:
-            continue
-        form = f"[{', '.join(operand.axes)}]"
+            return None
+        form = f"be [{', '.join(operand.axes)}]"
         if tensor.rank != len(operand.axes):
-            raise refuse(f"must be {form}")
+            return form
         for axis, size in zip(operand.axes, tensor.shape, strict=True):
             if axis.isdigit() and size != int(axis):
-                raise refuse(f"must be {form}")
+                return form
             known, first = sizes.setdefault(axis, (size, tensor))
             if known != size:
-                raise refuse(f"must be {form}, where {axis} is {known} as in {first}")
+                return f"{form}, where {axis} is {known} as in {first}"
+        return None
+
+    for operand, tensor in pairs:
+        if must := unmet(operand, tensor):
+            raise Mismatch(WRONG_SHAPE, tensor.name, f"{operand.name} is {tensor}, but must {must}")

@@ -5,10 +5,10 @@ from __future__ import annotations
 from trivet.errors import ModelError, ResourceError, UnsupportedError
 from trivet.frontends.files import ModelFiles
 from trivet.frontends.tosa import structure
-from trivet.frontends.tosa.graph import Block, TosaGraph
+from trivet.frontends.tosa.graph import Block, TosaGraph, brief
 from trivet.frontends.tosa.levels import Level
 from trivet.frontends.tosa.reader import read
-from trivet.frontends.tosa.report import listed
+from trivet.frontends.tosa.report import PAST_LEVEL, listed
 from trivet.frontends.tosa.validation import Validator
 from trivet.runtime.description import Declaration, Description
 
@@ -26,17 +26,17 @@ def checked(files: ModelFiles, level: Level) -> Validator:
     validator = Validator(graph_of(files), level)
     if problems := validator.report().problems:
         fix = "correct the graph where it was made. `trivet check --conditions` lists the rules"
-        if level.name != "none" and all(x.kind == structure.PAST_LEVEL for x in problems):
+        if level.name != "none" and all(x.kind == PAST_LEVEL for x in problems):
             fix = 'keep within the level, or use level="none" (--level none)'
         raise ModelError(f"{files.name} is not valid TOSA:{listed(problems)}\nFix: {fix}.")
     if custom := [operator for operator in validator.uses if operator.name == "CUSTOM"]:
-        lines = (
-            f"\n  - {x}: {x.attributes['domain_name']!r} {x.attributes['operator_name']!r}"
+        lines = [
+            f"{x}: {brief(x.attributes['domain_name'])} {brief(x.attributes['operator_name'])}"
             for x in custom
-        )
+        ]
         raise UnsupportedError(
             f"{files.name} has custom operators, whose meaning only their maker knows:"
-            f"{''.join(lines)}\nFix: lower them to TOSA's own operators."
+            f"{listed(lines)}\nFix: lower them to TOSA's own operators."
         )
     _check_extent(validator, files.name)
     return validator

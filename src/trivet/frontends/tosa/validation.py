@@ -2,244 +2,142 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from itertools import pairwise
-from typing import Any
+from collections.abc import Iterable, Mapping
 
-from trivet.errors import InputError
-from trivet.frontends.tosa import elements, schema, structure
-from trivet.frontends.tosa.graph import Block, Operator, Tensor, TosaGraph
-from trivet.frontends.tosa.levels import Level
-from trivet.frontends.tosa.report import Problem, Report
-from trivet.frontends.tosa.rules import RULES
-from trivet.frontends.tosa.rules.rule import PRO_FP, PRO_INT, Condition, Needs, Rule, Severity, Use
-from trivet.frontends.tosa.signatures import Mismatch, bind, type_row
-from trivet.frontends.tosa.structure import CONSTANTS, MALFORMED, PAST_LEVEL
-from trivet.ir.dtypes import Array
-
-FAILED, ADVISORY = "required_condition_failed", "advisory_condition_failed"
-Values = Mapping[str, Any] | Sequence[tuple[int | str, Any]]
-
-_EXTENDS = {
-    PRO_INT: ("EXT-INT16", "EXT-INT4", "EXT-DOUBLEROUND", "EXT-INEXACTROUND"),
-    PRO_FP: ("EXT-BF16", "EXT-FP8E4M3", "EXT-FP8E5M2", "EXT-FFT"),
-}
-PROFILES = frozenset(
-    {*_EXTENDS, *_EXTENDS[PRO_INT], *_EXTENDS[PRO_FP]}
-    | {"EXT-VARIABLE", "EXT-CONTROLFLOW", "EXT-DYNAMIC"}
+from trivet.frontends.tosa import elements, profiles, schema, structure
+from trivet.frontends.tosa.breaches import breaches
+from trivet.frontends.tosa.graph import Block, Operator, Tensor, TosaGraph, brief
+from trivet.frontends.tosa.levels import LEVELS, Level
+from trivet.frontends.tosa.report import (
+    ADVISORY,
+    MALFORMED,
+    OUTSIDE_PROFILE,
+    PAST_LEVEL,
+    Problem,
+    Report,
 )
-_ROUNDINGS = {"DOUBLE_ROUND": "EXT-DOUBLEROUND", "INEXACT_ROUND": "EXT-INEXACTROUND"}
+from trivet.frontends.tosa.rules import RULES
+from trivet.frontends.tosa.rules.rule import Needs, Use
+from trivet.frontends.tosa.runtime_constants import RuntimeConstants, Values
+from trivet.frontends.tosa.signatures import Mismatch, bind, type_row
 
 
 class Validator:
     """Checks all that the file alone decides, at once. `report` adds the values of a call."""
 
-    def __init__(self, graph: TosaGraph, level: Level, profiles: frozenset[str] = PROFILES) -> None:
-        self.graph, self._level, self._profiles = graph, level, profiles
+    def __init__(
+        self, graph: TosaGraph, level: Level, allowed: frozenset[str] = profiles.PROFILES
+    ) -> None:
+        self.graph, self._level, self._allowed = graph, level, allowed
         self.uses: dict[Operator, Use] = {}
         """Of each operator whose operands are as its signature has them."""
         self.variables: dict[str, Tensor] = {}
         self._found: list[Problem] = []
         self._needs: set[Needs] = set()
-        self._arrivals: dict[Operator, dict[str, str]] = {}
-        """The graph's input that each run-time constant of an operator is."""
+        self._faulty: set[Tensor] = set()
+        self._late = RuntimeConstants(graph.main, level)
         self.depths, looping = structure.nesting(graph)
         if looping:
-            self._add(MALFORMED, None, "", f"block {looping.name!r} is reached by way of itself")
+            what = f"block {brief(looping.name)} is reached through a cycle of calls"
+            self._add(MALFORMED, None, "", what)
         for block, depth in self.depths.items():
             self._block(block, depth)
-        arriving = {name for own in self._arrivals.values() for name in own.values()}
-        self.runtime_constants = tuple(x for x in dict.fromkeys(graph.main.inputs) if x in arriving)
+        self.runtime_constants = self._late.names()
 
     def report(self, values: Values | None = None, only: Iterable[str] | None = None) -> Report:
         """With `only`, other run-time constants are not asked for."""
         found = list(self._found)
         if values is not None:
-            found += self._on_values(values, self.runtime_constants if only is None else only)
+            found += self._late.problems(values, self.runtime_constants if only is None else only)
         return Report(
             tuple(x for x in found if x.kind != ADVISORY),
             tuple(x for x in found if x.kind == ADVISORY),
-            self._enough(),
+            profiles.enough(self._needs, self._allowed),
             self.runtime_constants,
         )
 
     def arrivals(self, operator: Operator) -> Mapping[str, str]:
-        return self._arrivals.get(operator, {})
+        """The graph's input that each of its run-time constants is."""
+        return self._late.of(operator)
 
-    # The file
-
-    def _add(self, kind: str, operator: Operator | None, value: str, message: str) -> None:
-        self._found.append(Problem(kind, operator.name if operator else "", value, message))
+    def _add(self, kind: str, operator: Operator | None, value: str, what: str) -> None:
+        self._found.append(Problem.of(kind, operator, value, what))
 
     def _block(self, block: Block, depth: int) -> None:
         if depth > self._level.nesting:
             most = f"level {self._level.name} allows {self._level.nesting}"
-            self._add(PAST_LEVEL, None, "", f"block {block.name!r} lies {depth} deep, and {most}")
+            what = f"block {brief(block.name)} lies {depth} deep, and {most}"
+            self._add(PAST_LEVEL, None, "", what)
         self._found += structure.wiring_problems(block)
-        makers = {name: operator for operator in block.operators for name in operator.outputs}
-        owners = {name: x for x in reversed(block.operators) for name in x.inputs} | makers
-        faulty = set()
-        for name in dict.fromkeys((*block.inputs, *owners, *block.outputs)):
-            if (tensor := block.tensors.get(name)) is None:
-                faulty.add(name)
-            elif fault := self._declared(tensor, name in makers and makers[name].name in CONSTANTS):
-                owner = owners.get(name)
-                whose = f"{owner}: " if owner else ""
-                self._add(fault[0], owner, name, f"{whose}{name!r} {fault[1]}")
-                faulty.add(name)
+        origins = structure.Origins(block)
+        self._declarations(block, origins)
         for operator in block.operators:
-            if faulty.isdisjoint(operator.inputs + operator.outputs):
-                self._operator(block, operator, makers)
+            tensors = (block.tensors.get(name) for name in operator.inputs + operator.outputs)
+            # One with more axes than any level allows would make even its sizes dear to compare.
+            if all(x and x.rank <= LEVELS["none"].rank for x in tensors):
+                self._operator(block, operator, origins)
 
-    def _declared(self, tensor: Tensor, constant: bool) -> tuple[str, str] | None:
-        if fault := structure.tensor_fault(tensor, self._level, constant):
-            return fault
-        if tensor.variable:
-            first = self.variables.setdefault(tensor.variable, tensor)
-            if (first.type, first.shape) != (tensor.type, tensor.shape):
-                return MALFORMED, f"is variable {tensor.variable!r}, which is also {first}"
-            if tensor.data and not first.data:
-                self.variables[tensor.variable] = tensor
-        if constant and tensor.type in ("int4", "shape"):
-            try:
-                array = elements.stored(tensor.type, tensor.shape, tensor.data)
-                elements.check_range(tensor.type, array, self._level.log2_size)
-            except elements.BadEncoding as error:
-                return "invalid_encoding", str(error)
+    def _declarations(self, block: Block, origins: structure.Origins) -> None:
+        """Of the tensors that are used, and of all variables, which other blocks may use."""
+        owners = {name: x for x in reversed(block.operators) for name in x.inputs}
+        owners |= {name: x for x in block.operators for name in x.outputs}
+        used = {*block.inputs, *owners, *block.outputs}
+        for name, tensor in block.tensors.items():
+            if name not in used and not tensor.variable:
+                continue
+            fault = structure.tensor_fault(tensor, self._level, name in origins.constants)
+            if fault := fault or self._variable(tensor, owners.get(name)):
+                self._add(fault[0], owners.get(name), name, f"{brief(name)} {fault[1]}")
+                self._faulty.add(tensor)
+
+    def _variable(self, tensor: Tensor, user: Operator | None) -> structure.Fault | None:
+        if tensor.variable is None:
+            return None
+        self._need(user, tensor.name, profiles.only("EXT-VARIABLE"), f"variable {tensor}")
+        first = self.variables.setdefault(tensor.variable, tensor)
+        if (first.type, first.shape) != (tensor.type, tensor.shape):
+            return MALFORMED, f"is variable {brief(tensor.variable)}, which is also {first}"
+        if tensor.data and not first.data:
+            self.variables[tensor.variable] = tensor
         return None
 
-    def _operator(self, block: Block, operator: Operator, makers: Mapping[str, Operator]) -> None:
+    def _operator(self, block: Block, operator: Operator, origins: structure.Origins) -> None:
         rule, use = RULES[operator.name], Use(operator, self._level, self.graph.blocks)
         try:
             for name, choice in operator.attributes.items():
-                if name in schema.CHOICES and choice == "UNKNOWN":
+                if name in schema.CHOICES and choice is None:
                     known = ", ".join(schema.CHOICES[name].values())
                     raise Mismatch(MALFORMED, operator.label, f"{name} must be one of {known}")
             bind(rule, use, block)
-            self._need(operator, rule.types[type_row(rule, use)], "its types")
+            self._need(operator, operator.label, rule.types[type_row(rule, use)], "its types")
         except Mismatch as error:
-            self._add(error.kind, operator, error.value, f"{operator}: {error}")
+            self._add(error.kind, operator, error.value, str(error))
             return
-        if rounding := _ROUNDINGS.get(operator.attributes.get("rounding_mode", "")):
-            self._need(operator, (frozenset({rounding}),), "its rounding")
-        for operand in (operand.name for operand in rule.inputs if operand.constant):
-            self._constant(block, use, operand, makers)
+        if rounding := profiles.ROUNDINGS.get(operator.attributes.get("rounding_mode", "")):
+            self._need(operator, operator.label, profiles.only(rounding), "its rounding")
+        self._constants(block, use, origins)
         self.uses[operator] = use
-        self._found += _breaches(rule, use, frozenset())
+        self._found += breaches(use, {})
 
-    def _constant(
-        self, block: Block, use: Use, operand: str, makers: Mapping[str, Operator]
-    ) -> None:
-        """Finds its value, or the input that it arrives as, through any IDENTITY."""
-        tensor = source = use.tensors[operand]
-        maker = makers.get(tensor.name)
-        if maker is None or maker.name not in CONSTANTS or tensor.variable:
-            self._need(use.operator, (frozenset({"EXT-DYNAMIC"}),), f"a run-time {operand}")
-        for _ in block.operators:
-            if maker is None or maker.name != "IDENTITY" or source.variable or not maker.inputs:
-                break
-            source = block.tensors.get(maker.inputs[0], source)
-            maker = makers.get(source.name)
-        if source.variable or (source.type, source.shape) != (tensor.type, tensor.shape):
-            return
-        if maker is None and block is self.graph.main and source.name in block.inputs:
-            self._arrivals.setdefault(use.operator, {})[operand] = source.name
-        elif (
-            maker
-            and maker.name in CONSTANTS
-            and not structure.tensor_fault(source, self._level, True)
-        ):
-            use.values[operand] = elements.stored(source.type, source.shape, source.data)
-
-    def _need(self, operator: Operator, needs: Needs, what: str) -> None:
-        self._needs.add(needs)
-        if not any(way <= self._profiles for way in needs):
-            lacking = " or ".join(" with ".join(sorted(way)) for way in needs)
-            message = f"{operator} needs {lacking}, for {what}"
-            self._add("outside_profile", operator, operator.label, message)
-
-    def _enough(self) -> tuple[str, ...]:
-        chosen = {name for needs in self._needs if len(needs) == 1 for name in needs[0]}
-        chosen |= {profile for profile, own in _EXTENDS.items() if chosen.intersection(own)}
-        if chosen.isdisjoint(_EXTENDS):
-            chosen.add(PRO_INT if PRO_INT in self._profiles else PRO_FP)
-        return tuple(sorted(chosen, key=lambda name: (name not in _EXTENDS, name)))
-
-    # Run-time constants
-
-    def _on_values(self, values: Values, wanted: Iterable[str]) -> Iterator[Problem]:
-        readers: dict[str, Operator] = {}
-        for operator, own in self._arrivals.items():
-            readers = dict.fromkeys(own.values(), operator) | readers
-
-        def problem(kind: str, name: str, what: str) -> Problem:
-            reader = readers.get(name)
-            whose = f"{reader}: " if reader else ""
-            return Problem(kind, reader.name if reader else "", name, f"{whose}{name!r} {what}")
-
-        if not isinstance(values, Mapping):
-            pairs = self._identified(values)
-            for (before, _, _), (identity, name, _) in pairwise(pairs):
-                if not before < identity:
-                    what = f"has id {identity!r} and follows {before!r}, but ids must ascend"
-                    yield problem("values_out_of_order", name, what)
-                    return
-            values = {name: value for _, name, value in pairs}
-        arrays: dict[str, Array] = {}
-        for name in wanted:
-            if name not in values:
-                yield problem("missing_value", name, "is a run-time constant, and has no value")
+    def _constants(self, block: Block, use: Use, origins: structure.Origins) -> None:
+        """Finds the value of each constant operand, or the graph's input that it arrives as."""
+        inputs = {}
+        for operand in (x.name for x in RULES[use.operator.name].inputs if x.constant):
+            tensor = use.tensors[operand]
+            if tensor.name not in origins.constants:
+                dynamic = profiles.only("EXT-DYNAMIC")
+                self._need(use.operator, tensor.name, dynamic, f"a run-time {operand}")
+            if (source := origins.of(tensor)) in self._faulty or source.variable:
                 continue
-            try:
-                tensor = self.graph.main.tensors[name]
-                arrays[name] = elements.given(tensor, values[name], self._level.log2_size)
-            except elements.BadEncoding as error:
-                yield problem("invalid_encoding", name, str(error))
-        for operator, own in self._arrivals.items():
-            late = {operand: arrays[name] for operand, name in own.items() if name in arrays}
-            use = self.uses[operator]
-            use = Use(operator, use.level, use.blocks, use.tensors, use.lists, use.values | late)
-            yield from _breaches(RULES[operator.name], use, frozenset(late)) if late else ()
+            if source.name in origins.constants:
+                use.values[operand] = elements.stored(source.type, source.shape, source.data)
+            elif source.name in origins.inputs and block is self.graph.main:
+                inputs[operand] = source.name
+        if inputs:
+            self._late.add(use, inputs)
 
-    def _identified(self, values: Any) -> list[tuple[Any, str, Any]]:
-        """Each pair's id, the input that it stands for, and its value."""
-        inputs, fix = (
-            self.graph.main.inputs,
-            "Fix: pass a dict of arrays, or a list of (id, bytes).",
-        )
-        try:
-            pairs = [(identity, value) for identity, value in values]
-        except (TypeError, ValueError):
-            raise InputError(
-                f"values is neither a mapping nor a sequence of pairs.\n{fix}"
-            ) from None
-        if all(isinstance(identity, str) for identity, _ in pairs):
-            return [(name, name, value) for name, value in pairs]
-        for identity, _ in pairs:
-            if not hasattr(identity, "__index__") or not 0 <= identity < len(inputs):
-                raise InputError(
-                    f"{identity!r} is not a value's id. Ids are all names, or all positions among "
-                    f"the graph's {len(inputs)} inputs.\n{fix}"
-                )
-        return [(int(position), inputs[position], value) for position, value in pairs]
-
-
-def _breaches(rule: Rule, use: Use, late: frozenset[str]) -> Iterator[Problem]:
-    """With `late` operands, only what their values decide is reported."""
-    for condition in rule.conditions:
-        if condition.breach is None or not use.values.keys() >= set(condition.needs):
-            continue
-        if found := condition.breach(use):
-            if not late or late.intersection(condition.needs):
-                yield _problem(condition, use, found, late)
-            if condition.basic:
-                return
-
-
-def _problem(condition: Condition, use: Use, found: str | bool, late: frozenset[str]) -> Problem:
-    operator, culprits = use.operator, sorted(condition.needs, key=lambda name: name not in late)
-    kind = {Severity.ADVISORY: ADVISORY, Severity.LEVEL: FAILED if late else PAST_LEVEL}
-    value = use.tensors[culprits[0]].name if culprits else operator.label
-    message = f"{operator}: {condition.text}" + ("" if found is True else f", but {found}")
-    named = f" (value {value!r})" if culprits else ""
-    return Problem(kind.get(condition.severity, FAILED), operator.name, value, message + named)
+    def _need(self, operator: Operator | None, value: str, needs: Needs, what: str) -> None:
+        self._needs.add(needs)
+        if not any(way <= self._allowed for way in needs):
+            lacking = " or ".join(" with ".join(sorted(way)) for way in needs)
+            self._add(OUTSIDE_PROFILE, operator, value, f"{lacking} is needed for {what}")

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 
-from trivet.frontends.tosa.graph import Tensor
+from trivet.frontends.tosa.graph import Tensor, brief
 from trivet.frontends.tosa.rules.rule import (
     Condition,
     Finding,
@@ -44,7 +43,7 @@ def _unlike(first: Sequence[Tensor], second: Sequence[Tensor]) -> Finding:
 def _exists(graph: str) -> Condition:
     return basic(
         f"{graph} must be a block of the file",
-        lambda use: use[graph] not in use.blocks and f"there is no {use[graph]!r}",
+        lambda use: use[graph] not in use.blocks and f"there is no {brief(use[graph])}",
     )
 
 
@@ -56,8 +55,9 @@ def _matches(name: str, graph: str, side: str) -> Condition:
 
 
 def _no_flag(flags: Sequence[Tensor]) -> Finding:
-    fine = len(flags) == 1 and flags[0].type == "bool" and math.prod(flags[0].shape) == 1
-    return not fine and f"it is {', '.join(map(str, flags)) or 'nothing'}"
+    if len(flags) != 1:
+        return f"it gives {len(flags)} values"
+    return (flags[0].type != "bool" or bool(set(flags[0].shape) - {1})) and f"it is {flags[0]}"
 
 
 define(
@@ -94,7 +94,12 @@ def _variable(name: str) -> Condition:
     )
 
 
-define("VARIABLE", _LISTS, "; VARIABLE:")
+def _no_variable(use: Use) -> Finding:
+    named = (*use.lists["input_list"], *use.lists["output_list"])
+    return next((f"it names {tensor}" for tensor in named if tensor.variable is None), None)
+
+
+define("VARIABLE", _LISTS, "; VARIABLE:", error("it must name only variables", _no_variable))
 define(
     "VARIABLE_READ",
     "variable:T(shape) -> output1:T(shape)",

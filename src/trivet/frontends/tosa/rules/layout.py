@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 
+from trivet.frontends.tosa.graph import brief
 from trivet.frontends.tosa.rules.rule import (
     FLOATS,
     FP8,
@@ -150,7 +151,7 @@ define(
 
 def _no_order(use: Use) -> Finding:
     return sorted(use["perms"]) != list(range(use.tensors["input1"].rank)) and (
-        f"it is {list(use['perms'][:64])}"
+        f"it is {brief(list(use['perms']))}"
     )
 
 
