@@ -9,12 +9,14 @@ from typing import Any
 
 from trivet.api.model import Model
 from trivet.api.settings import settings
-from trivet.errors import ResourceError, UnpredictableWarning
+from trivet.errors import UnpredictableWarning
 from trivet.frontends.files import Given, ModelFiles
 from trivet.frontends.tosa.levels import DEFAULT_LEVEL, level_named
+from trivet.frontends.tosa.profiles import profiles_named
 from trivet.frontends.tosa.report import Problem, Report
+from trivet.frontends.tosa.runtime_constants import Values
 from trivet.frontends.tosa.source import checked, graph_of
-from trivet.frontends.tosa.validation import PROFILES, Validator, Values
+from trivet.frontends.tosa.validation import Validator
 
 __all__ = ["Problem", "Report", "audit", "validate"]
 
@@ -32,15 +34,17 @@ def validate(
         source: A TOSA file's path, its bytes, or an `hf://` address.
         level: `"8k"` or `"none"`.
         values: Arrays by name, or pairs of an id and raw bytes, with the ids ascending. An id is
-            an input's name, or its position among the inputs. Ordinary tensors are not looked at.
+            an input's name, or its position among the inputs, so `sorted` gives the order. Only
+            run-time constants are looked at, and a whole feed will do.
         profiles: The profiles and extensions that may be used, such as `["PRO-INT", "EXT-INT16"]`.
             By default all of them.
 
     Raises:
         ModelError: The file cannot be read as a TOSA 1.0 graph at all.
+        InputError: `values` is neither a mapping nor pairs.
     """
-    validator = Validator(graph_of(ModelFiles(source)), level_named(level), _profiles(profiles))
-    report = validator.report(values)
+    limits, allowed = level_named(level), profiles_named(profiles)
+    report = Validator(graph_of(ModelFiles(source)), limits, allowed).report(values)
     for advisory in report.advisories:
         warnings.warn(UnpredictableWarning.about(advisory.message), stacklevel=2)
     return report
@@ -66,16 +70,3 @@ def audit(
     audited = Audit(checked(files, level_named(level)), files.main.digest)
     outputs = Model(audited, settings("cpu", None, None, None)).run(feeds, timeout=timeout)
     return replace(report, advisories=(*report.advisories, *audited.problems(outputs)))
-
-
-def _profiles(given: Iterable[str] | None) -> frozenset[str]:
-    if given is None:
-        return PROFILES
-    names = [given] if isinstance(given, str) else given
-    chosen = frozenset(str(name).upper().removeprefix("TOSA-") for name in names)
-    if unknown := sorted(chosen - PROFILES):
-        raise ResourceError(
-            f"TOSA 1.0 has no profile or extension called {unknown[0]!r}.\n"
-            f"Fix: use some of {', '.join(sorted(PROFILES))}."
-        )
-    return chosen

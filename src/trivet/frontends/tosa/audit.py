@@ -13,11 +13,11 @@ from trivet.frontends.tosa.blocks import Blocks
 from trivet.frontends.tosa.graph import Block, Operator
 from trivet.frontends.tosa.importer import import_graph
 from trivet.frontends.tosa.operators import Step
-from trivet.frontends.tosa.report import Problem
+from trivet.frontends.tosa.report import ADVISORY, Problem
 from trivet.frontends.tosa.rules import RULES
 from trivet.frontends.tosa.rules.control import WRITTEN
 from trivet.frontends.tosa.rules.rule import Condition, Severity, Use
-from trivet.frontends.tosa.validation import ADVISORY, Validator
+from trivet.frontends.tosa.validation import Validator
 from trivet.ir import dtypes
 from trivet.ir.dtypes import Array
 from trivet.ir.graph import Module, Value

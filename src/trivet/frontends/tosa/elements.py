@@ -104,7 +104,9 @@ def _converted(tensor: Tensor, value: Any, log2_size: int) -> Array:
         typed, numbers = array.astype(DTYPES[tensor.type].numpy), array.astype(np.float64)
         if tensor.type in _FLOATS:
             rounded = typed.astype(np.float64)
-            lost = (np.isfinite(rounded) != np.isfinite(numbers)) | ((rounded == 0) != (numbers == 0))
+            lost = (np.isfinite(rounded) != np.isfinite(numbers)) | (
+                (rounded == 0) != (numbers == 0)
+            )
         else:
             lost = ~np.isfinite(numbers) | (numbers != np.trunc(numbers))
     if lost.any():
