@@ -8,6 +8,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 from cached_models import without_compiler
+from huggingface_hub import constants
 from support.exports import build_c
 from tosa_files import Block, written
 from tosa_models import INTEGERS, X, accumulator, narrow, past_the_level, product, reshaping
@@ -151,6 +152,16 @@ def test_compare_names_the_operator_at_which_the_targets_part(cli, monkeypatch):
 def test_a_folder_is_answered_with_its_graphs(cli):
     saved(product(0))
     assert cli("run", ".").failed_with("is a folder", "model.tosa")
+
+
+def test_a_graph_comes_from_the_hubs_cache(cli, tmp_path, monkeypatch):
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
+    monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path))
+    monkeypatch.setattr(constants, "HF_HUB_DISABLE_IMPLICIT_TOKEN", True)
+    (folder := Path("models--owner--repo", "snapshots", commit := "a" * 40)).mkdir(parents=True)
+    saved(product(0), folder / "graph.bin")
+    for command in "check", "run":
+        assert cli(command, f"hf://owner/repo@{commit}/graph.bin").status == 0
 
 
 def test_a_shipped_cache_keeps_variables_and_needs_no_compiler(cli):

@@ -126,4 +126,4 @@ def _diagnosis(start: bytes) -> str:
             return f"{kind}, and not an ONNX model.\nFix: {fix}"
     if start[0] == 0x08:  # the tag of the IR version, with which models begin
         return "an ONNX model that is cut short or damaged.\nFix: download or export it again"
-    return "not an ONNX model.\nFix: pass a file that an ONNX exporter wrote"
+    return "not an ONNX model.\nFix: pass a file that an ONNX exporter wrote, or a .tosa file"
