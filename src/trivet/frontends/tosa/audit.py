@@ -11,7 +11,7 @@ import numpy as np
 from trivet import ops
 from trivet.frontends.tosa.blocks import Blocks
 from trivet.frontends.tosa.graph import Block, Operator
-from trivet.frontends.tosa.importer import import_graph
+from trivet.frontends.tosa.importer import module_of, signature_of
 from trivet.frontends.tosa.operators import Step
 from trivet.frontends.tosa.report import ADVISORY, Problem
 from trivet.frontends.tosa.rules import RULES
@@ -22,6 +22,7 @@ from trivet.ir import dtypes
 from trivet.ir.dtypes import Array
 from trivet.ir.graph import Module, Value
 from trivet.ir.sizes import Sizes
+from trivet.runtime.executable import TensorSpec
 
 _NOWHERE = 2**62
 _Finding = tuple[Operator, Condition]
@@ -32,17 +33,21 @@ class Audit:
 
     def __init__(self, validator: Validator, digest: str) -> None:
         self._validator, self._digest = validator, f"{digest} audit"
+        self._findings = _all_findings(validator)
         self._shapes: dict[_Finding, tuple[int, ...]] = {}
 
     def __call__(self, sizes: Sizes) -> Module:
-        self._shapes = {}
-        module = import_graph(self._validator, sizes, self._digest, partial(_Auditor, self._shapes))
+        names = (f"finding {n}" for n in range(len(self._findings)))
+        outputs = tuple(TensorSpec(name, dtypes.i64.numpy, ()) for name in names)
+        signature = replace(signature_of(self._validator), outputs=outputs)
+        builds = partial(_Auditor, self._shapes)
+        module = module_of(self._validator, sizes, self._digest, signature, builds)
         return replace(module, advisories=())
 
     def problems(self, outputs: Mapping[str, Array]) -> Iterator[Problem]:
-        pairs = zip(self._shapes.items(), outputs.values(), strict=True)
-        for ((operator, condition), shape), place in pairs:
+        for (operator, condition), place in zip(self._findings, outputs.values(), strict=True):
             if place != _NOWHERE:
+                shape = self._shapes[operator, condition]
                 index = [int(n) for n in np.unravel_index(place, shape)]
                 fails = f"first fails at {index}" if shape else "fails here"
                 message = f"{operator}: {condition.text}, but this {fails}"
@@ -64,15 +69,14 @@ class _Auditor(Blocks):
         variables: Mapping[str, Value],
     ) -> None:
         super().__init__(validator, pinned, variables)
-        self._shapes, nowhere = shapes, ops.constant(_NOWHERE, dtypes.i64)
+        self._shapes, self._findings = shapes, _all_findings(validator)
+        self.cells.update(dict.fromkeys(self._findings, ops.constant(_NOWHERE, dtypes.i64)))
         for name, tensor in validator.variables.items():
             self.cells[name, WRITTEN] = ops.constant(bool(tensor.data))
-        for block in validator.depths:
-            self.cells.update(dict.fromkeys(_findings(block), nowhere))
 
-    def outputs(self, inputs: Sequence[Value]) -> dict[str, Value]:
+    def outputs(self, inputs: Sequence[Value]) -> list[Value]:
         super().outputs(inputs)
-        return {f"finding {n}": self.cells[x] for n, x in enumerate(self._shapes)}
+        return [self.cells[finding] for finding in self._findings]
 
     def _step(self, use: Use) -> Step:
         return Step(use, partial(self._note, use.operator))
@@ -100,6 +104,10 @@ class _Auditor(Blocks):
 
 def _variables_read(block: Block, operator: Operator) -> list[str]:
     return [name for x in operator.inputs if (name := block.tensors[x].variable) is not None]
+
+
+def _all_findings(validator: Validator) -> list[_Finding]:
+    return list(dict.fromkeys(x for block in validator.depths for x in _findings(block)))
 
 
 def _findings(block: Block) -> Iterator[_Finding]:

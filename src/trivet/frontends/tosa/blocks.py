@@ -7,6 +7,7 @@ from dataclasses import replace
 from functools import partial
 
 from trivet import ops
+from trivet.errors import InputError, ModelError
 from trivet.frontends.tosa import elements, structure
 from trivet.frontends.tosa.graph import Block, Operator, Tensor
 from trivet.frontends.tosa.operators import LOWERINGS, Step
@@ -28,10 +29,10 @@ class Blocks:
         self._validator, self._pinned = validator, pinned
         self.cells: dict[Hashable, Value] = dict(variables.items())
 
-    def outputs(self, inputs: Sequence[Value]) -> dict[str, Value]:
-        """What a run gives."""
+    def outputs(self, inputs: Sequence[Value]) -> list[Value]:
+        """What a run gives. An output that is listed twice is given once."""
         main = self._validator.graph.main
-        return dict(zip(main.outputs, self._build(main, inputs), strict=True))
+        return list(dict(zip(main.outputs, self._build(main, inputs), strict=True)).values())
 
     # What an audit adds to
 
@@ -83,9 +84,26 @@ class Blocks:
         use = replace(use, values=use.values | late)
         for operand, value in zip(RULES[operator.name].inputs, operands, strict=False):
             if operand.name.endswith("_zp") and operand.name not in use.values:
-                _require_zero(use, operand.name, value)
+                self._check_zero(use, operand.name, value)
         results = LOWERINGS[operator.name](self._step(use), *operands)
         return [results] if isinstance(results, Value) else results
+
+    def _check_zero(self, use: Use, name: str, zero: Value) -> None:
+        """A zero point that the validator could not see: it is computed, or given to a block."""
+        if zero.dtype is dtypes.i8:
+            return
+        number, unsigned = ops.convert(zero, dtypes.f32), name.replace("_zp", "_unsigned")
+        allowed = "0"
+        if zero.dtype is dtypes.i16 and use.operator.attributes.get(unsigned):
+            number, allowed = ops.select(ops.equal(number, -32768), 0, number), "0 or 32768"
+        if number.array is None:
+            wrong = ops.bind(ops.convert(ops.not_equal(number, 0), dtypes.i64), high=1)
+            current().require(wrong, "<=", 0, f"the count of {name}'s values other than {allowed}")
+        elif number.array.item() != 0:
+            raise (InputError if self._pinned else ModelError)(
+                f"{use.operator}: {name} must be {allowed}, but it comes to {number.array.item():g}."
+                f"\nFix: change what computes it."
+            )
 
     # Control flow
 
@@ -134,14 +152,3 @@ class Blocks:
         (flag,) = self._build(test, inputs)
         given = [self.cells[key] for key in keys]
         return self._kept(keys, ops.while_loop(flag, turn, *inputs, *given))
-
-
-def _require_zero(use: Use, name: str, zero: Value) -> None:
-    """Checks, in the run, a zero point that other operators compute."""
-    if zero.dtype is dtypes.i8:
-        return
-    number = ops.convert(zero, dtypes.f32)
-    if zero.dtype is dtypes.i16 and use.operator.attributes.get(name.replace("_zp", "_unsigned")):
-        number = ops.select(ops.equal(number, -32768), 0, number)
-    wrong = ops.bind(ops.convert(ops.not_equal(number, 0), dtypes.i64), high=1)
-    current().require(wrong, "<=", 0, f"the number of values of {name} that are not allowed")

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from dataclasses import replace
 
 from trivet import ops
 from trivet.errors import InputError
@@ -22,11 +21,16 @@ from trivet.runtime.executable import Signature, TensorSpec, Variable
 _Builds = Callable[[Validator, Mapping[str, Array], Mapping[str, Value]], Blocks]
 
 
-def import_graph(
-    validator: Validator, sizes: Sizes, digest: str, builds: _Builds = Blocks
-) -> Module:
+def import_graph(validator: Validator, sizes: Sizes, digest: str) -> Module:
     """Raises `NeedsCall` for a graph with run-time constants, until there is a call."""
-    main, signature = validator.graph.main, _signature(validator)
+    return module_of(validator, sizes, digest, signature_of(validator), Blocks)
+
+
+def module_of(
+    validator: Validator, sizes: Sizes, digest: str, signature: Signature, builds: _Builds
+) -> Module:
+    """`builds` makes the outputs that `signature` has."""
+    main = validator.graph.main
     try:
         pinned = {name: sizes.pin(name, "a constant", most=None) for name in _judged(validator)}
     except NeedsCall as need:
@@ -47,11 +51,8 @@ def import_graph(
             validator, pinned, {x.spec.name: given[x.port] for x in signature.variables}
         )
         inputs = [ops.constant(pinned[x]) if x in pinned else given[x] for x in main.inputs]
-        results = blocks.outputs(inputs)
-        outputs = tuple(
-            TensorSpec(name, y.dtype.numpy, tuple(n for n in y.shape if isinstance(n, int)))
-            for name, y in results.items()
-        )
+        names = (spec.name for spec in signature.outputs)
+        results = dict(zip(names, blocks.outputs(inputs), strict=True))
         results |= {x.port: blocks.cells[x.spec.name] for x in signature.variables}
         graph = builder.finish(list(results.values()))
     return Module(
@@ -59,7 +60,7 @@ def import_graph(
         tuple(Parameter(name, x.type, (None,) * x.rank) for name, x in given.items()),
         tuple(results),
         pinned=pinned,
-        declared=replace(signature, outputs=outputs),
+        declared=signature,
         digest=digest,
         as_written=True,
         advisories=tuple(map(str, report.advisories)),
@@ -76,7 +77,7 @@ def _judged(validator: Validator) -> list[str]:
     return [name for name in validator.runtime_constants if name in judged]
 
 
-def _signature(validator: Validator) -> Signature:
+def signature_of(validator: Validator) -> Signature:
     main, variables = validator.graph.main, []
     taken = {*main.inputs, *main.outputs}
 
