@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 from cached_models import forked, result
-from tosa_files import Block, written
+from tosa_files import Block, array, written
 from tosa_models import INTEGERS, X, accumulator, past_the_level, product
 
 import trivet
@@ -48,6 +48,21 @@ def test_a_warm_start_has_variables_of_its_own(cache_folder):
     trivet.load(accumulator()).run({"x": X})
     warm = trivet.load(accumulator())
     assert (warm.compilations, warm.run({"x": X})["y"].tolist()) == (0, [11, 22])
+
+
+@pytest.mark.parametrize("target", ["cpu", "reference"])
+def test_a_scalar_that_is_only_read_and_a_narrow_constant_survive_the_cache(cache_folder, target):
+    b = Block()
+    read = b.op("VARIABLE_READ", [b.variable("v", "fp16", [], 1.5)], name="read")
+    operands = b.const("bf16", [2]), b.input("bf16", [1], "zp"), b.const("bf16", [0])
+    graph = written(b.returns(read, b.op("NEGATE", operands, name="y")))
+    for compile in True, False:
+        model = trivet.load(graph, target=target, compile=compile)
+        for _ in range(2):
+            outputs = model.run({"zp": [-0.0]})
+            assert [y.tolist() for y in outputs.values()] == [1.5, [-2]]
+            outputs["read"][...] = 0
+        assert model.memory({"zp": array("bf16", [-0.0])}).outputs == 4
 
 
 def test_a_batch_runs_in_order_past_a_caller_that_fails(model):

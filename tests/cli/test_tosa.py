@@ -102,7 +102,7 @@ def test_check_lists_the_conditions_with_no_model(cli):
 @pytest.mark.parametrize("command", ["check", "run", "explain", "compare"])
 def test_commands_take_a_level(cli, command):
     path = saved(past_the_level())
-    assert cli(command, path).failed_with("ModelError")
+    assert cli(command, path).failed_with("ModelError", "--level none")
     assert cli(command, path, "--level", "none").status == 0
 
 

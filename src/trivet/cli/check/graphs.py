@@ -12,6 +12,7 @@ from trivet import Error, InputError, ModelError, UnpredictableWarning, tosa
 from trivet.api.source import Source
 from trivet.cli import arrays, terminal
 from trivet.cli.shapes import Outline, verified
+from trivet.frontends.tosa.report import PAST_LEVEL
 from trivet.runtime.arguments import check_names
 
 
@@ -69,6 +70,8 @@ def _examine(args: Namespace, source: Source) -> Findings:
     found = Findings(source.files.name, args.level, report)
     if not report.ok:
         fix = "correct it where it was made. `trivet check --conditions OPERATOR` lists the rules"
+        if args.level != "none" and all(x.kind == PAST_LEVEL for x in report.problems):
+            fix = "keep within the level, or use --level none"
         return replace(found, failure=ModelError(f"the graph has {_count(report)}.\nFix: {fix}."))
     found = replace(found, model=(model := verified(source)))
     if not args.input:
