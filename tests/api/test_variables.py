@@ -36,8 +36,8 @@ def model():
 def test_variables_last_until_a_reset_and_share_no_memory_with_the_caller(target):
     model, x = trivet.load(accumulator(), target=target), X.copy()
     assert [spec.name for spec in model.inputs + model.outputs] == ["x", "y"]
-    for array in model.run({"x": x})["y"], x, *model.variables.values():
-        array[:] = -1
+    for held in model.run({"x": x})["y"], x, *model.variables.values():
+        held[:] = -1
     assert state(model) == {"total": [11, 22], "last": [1, 2]}
     assert model.run({"x": X})["y"].tolist() == [12, 24]
     model.reset()
