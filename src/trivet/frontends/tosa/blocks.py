@@ -100,10 +100,9 @@ class Blocks:
             wrong = ops.bind(ops.convert(ops.not_equal(number, 0), dtypes.i64), high=1)
             current().require(wrong, "<=", 0, f"the count of {name}'s values other than {allowed}")
         elif number.array.item() != 0:
-            raise (InputError if self._pinned else ModelError)(
-                f"{use.operator}: {name} must be {allowed}, but it comes to {number.array.item():g}."
-                f"\nFix: change what computes it."
-            )
+            found = f"{name} must be {allowed}, but it comes to {number.array.item():g}"
+            error = InputError if self._pinned else ModelError
+            raise error(f"{use.operator}: {found}.\nFix: change what computes it.")
 
     # Control flow
 

@@ -32,11 +32,11 @@ def scaled(x: Value, multiplier: Value, shift: Value, twice: bool = False) -> Va
 
 
 def _scaled_in_f32(x: Value, multiplier: Value, shift: Value, zero: Value) -> Value:
-    """INEXACT_ROUND allows just these roundings, and Arm's reference model makes the same."""
+    """INEXACT_ROUND allows these roundings, and with them we give the bits of Arm's model."""
     x, multiplier, unit, zero = (
         ops.convert(n, dtypes.f32) for n in (x, multiplier, ops.shift_left(1, long(shift)), zero)
     )
-    return ops.convert(ops.round_even(x * (multiplier / unit) + zero), dtypes.i32)
+    return ops.convert(ops.round_even(x * (multiplier / unit)) + zero, dtypes.i32)
 
 
 def _extended(x: Value, unsigned: bool) -> Value:
