@@ -70,7 +70,7 @@ class Block:
 
 def written(*blocks, version=(1, 0, 0), draft=False):
     """A file with a region for each block."""
-    w = _Writer()
+    w = Writer()
     numbers = [("Int32", number) for number in version]
     regions = [w.table(w.text(x.name), w.tables([w.block(x)])) for x in blocks]
     root = w.table(w.table(*numbers, ("Bool", draft)), w.tables(regions))
@@ -78,7 +78,7 @@ def written(*blocks, version=(1, 0, 0), draft=False):
     return bytes(w.builder.Output())
 
 
-class _Writer:
+class Writer:
     def __init__(self):
         self.builder = flatbuffers.Builder()
         self.text, self.bytes = self.builder.CreateString, self.builder.CreateByteVector

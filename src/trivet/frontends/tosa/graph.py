@@ -5,6 +5,7 @@ from __future__ import annotations
 import reprlib
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 SHAPE = "shape"
@@ -65,6 +66,15 @@ class Block:
     tensors: Mapping[str, Tensor]
     inputs: tuple[str, ...]
     outputs: tuple[str, ...]
+
+    @cached_property
+    def ends(self) -> Mapping[str, list[Tensor]]:
+        """Its `inputs` and `outputs`, without any that it does not declare."""
+        sides = {"inputs": self.inputs, "outputs": self.outputs}
+        return {
+            side: [self.tensors[name] for name in names if name in self.tensors]
+            for side, names in sides.items()
+        }
 
 
 @dataclass(frozen=True, eq=False)

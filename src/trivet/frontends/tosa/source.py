@@ -13,7 +13,7 @@ from trivet.frontends.tosa.validation import Validator
 from trivet.runtime.description import Declaration, Description
 
 _DEEPEST = 32
-_MOST_OPERATORS = 200_000
+_MOST_OPERATORS = 5_000
 """A block is built again for each call of it, so a few nested calls can stand for very many."""
 
 
@@ -49,7 +49,7 @@ def _check_extent(validator: Validator, name: str) -> None:
         for operator in block.operators:
             callees = [counts[callee] for callee in structure.called(graph, operator)]
             counts[block] += sum(callees) + (callees[0] if operator.name == "WHILE_LOOP" else 0)
-    most = max(_MOST_OPERATORS, 2 * len(validator.uses))
+    most = max(_MOST_OPERATORS, 4 * len(validator.uses))
     if (depth := max(validator.depths.values())) > _DEEPEST or counts[graph.main] > most:
         raise ResourceError(
             f"{name} nests blocks {depth} deep, which come to {counts[graph.main]:,} operators. "

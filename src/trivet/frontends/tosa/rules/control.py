@@ -25,12 +25,6 @@ _SIZES = limit("the length of each list", "list_size", lambda use: map(len, use.
 _VARIABLES = "T; INT&VARIABLE: int8; FP&VARIABLE: fp16, fp32"
 
 
-def _ends(use: Use, graph: str, side: str) -> list[Tensor]:
-    """One that is not declared is left out. That is reported as the block's own fault."""
-    block = use.blocks[use[graph]]
-    return [block.tensors[name] for name in getattr(block, side) if name in block.tensors]
-
-
 def _unlike(first: Sequence[Tensor], second: Sequence[Tensor]) -> Finding:
     if len(first) != len(second):
         return f"they have {len(first)} and {len(second)}"
@@ -50,7 +44,7 @@ def _exists(graph: str) -> Condition:
 def _matches(name: str, graph: str, side: str) -> Condition:
     return error(
         f"{name} must have the types and shapes of {graph}'s {side}",
-        lambda use: _unlike(use.lists[name], _ends(use, graph, side)),
+        lambda use: _unlike(use.lists[name], use.blocks[use[graph]].ends[side]),
     )
 
 
@@ -82,7 +76,10 @@ define(
     *map(_exists, GRAPHS["WHILE_LOOP"]),
     *(_matches("input_list", graph, "inputs") for graph in GRAPHS["WHILE_LOOP"]),
     _matches("input_list", "body_graph", "outputs"),
-    error("cond_graph must give one bool", lambda u: _no_flag(_ends(u, "cond_graph", "outputs"))),
+    error(
+        "cond_graph must give one bool",
+        lambda use: _no_flag(use.blocks[use["cond_graph"]].ends["outputs"]),
+    ),
 )
 define("CUSTOM", _LISTS, "; INT|FP:", _SIZES)
 

@@ -73,6 +73,9 @@ class Use:
     def numbers(self, operand: str) -> list[int]:
         return list(self.values[operand].reshape(-1).tolist())
 
+    def extremes(self, operand: str) -> tuple[int, int]:
+        return int(self.values[operand].min()), int(self.values[operand].max())
+
 
 Finding = str | bool | None
 """What is the case instead, or True if there is no more to say than that a condition fails."""

@@ -22,11 +22,11 @@ from trivet.frontends.tosa.rules.rule import (
 RANGE = per_element("with scale32, a value must fit as many signed bits as its shift")
 MULTIPLIER = advisory(
     "multiplier must not be negative",
-    lambda use: outside(use.numbers("multiplier"), 0),
+    lambda use: outside(use.extremes("multiplier"), 0),
     "multiplier",
 )
 SCALE_SHIFT = advisory(
-    "shift must be 2 to 62", lambda use: outside(use.numbers("shift"), 2, 62), "shift"
+    "shift must be 2 to 62", lambda use: outside(use.extremes("shift"), 2, 62), "shift"
 )
 
 
@@ -43,11 +43,10 @@ def _zero_point(side: str) -> Condition:
 
 
 def _wide(use: Use) -> Finding:
-    wide = {use.type("input"), use.type("output")} & {"int32", "int48"}
+    before, after = use.type("input"), use.type("output")
+    unsigned = bool(use["input_unsigned"] or use["output_unsigned"])
     return (
-        (use["input_unsigned"] or use["output_unsigned"])
-        and bool(wide)
-        and (f"it goes from {use.type('input')} to {use.type('output')}")
+        unsigned and not {before, after} <= {"int8", "int16"} and f"they are {before} and {after}"
     )
 
 
