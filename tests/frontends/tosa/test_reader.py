@@ -7,9 +7,9 @@ from collections import Counter
 
 import numpy as np
 import pytest
+from tosa_files import Block, Writer, written
 
 import trivet
-from tosa_files import Block, Writer, written
 from trivet.frontends.tosa.reader import read
 from trivet.tosa import validate
 

@@ -6,9 +6,9 @@ import struct
 import ml_dtypes
 import numpy as np
 import pytest
+from tosa_files import Block, written
 
 import trivet
-from tosa_files import Block, written
 from trivet.tosa import validate
 
 FAILED, BAD = "required_condition_failed", "invalid_encoding"
@@ -124,7 +124,7 @@ def test_what_is_neither_a_mapping_nor_pairs_is_refused(values):
         (rescale("int48"), 8),
         (tile(), 8),
     ],
-    ids="bool int4 fp8 bf16 int32 int48 shape".split(),
+    ids=["bool", "int4", "fp8", "bf16", "int32", "int48", "shape"],
 )
 def test_raw_bytes_must_have_exactly_the_length_of_the_value(file, size):
     assert [n for n in range(10) if kinds(file, [("v", bytes(n))]) != [BAD]] == [size]
@@ -142,7 +142,7 @@ def test_raw_bytes_must_have_exactly_the_length_of_the_value(file, size):
         (pad("int8"), "8k", [255, -128, 1.0], [256, -129, 0.5, np.nan, [1, 2], [[1]], "1", None]),
         (pad("fp16"), "8k", [0.1, np.inf, np.nan, 65504], [1e5, 1e-9, 1j, [[1], [2, 3]]]),
     ],
-    ids="bool int4 typed-int4 int48 shape shape-without-level int8 fp16".split(),
+    ids=["bool", "int4", "typed-int4", "int48", "shape", "shape-without-level", "int8", "fp16"],
 )
 def test_elements_must_be_in_the_range_of_their_type(file, level, sound, unsound):
     for value in sound:

@@ -1,9 +1,9 @@
 """What the file alone decides: signatures, types, profiles, wiring and the level's limits."""
 
 import pytest
+from tosa_files import Block, written
 
 import trivet
-from tosa_files import Block, written
 from trivet.tosa import validate
 
 

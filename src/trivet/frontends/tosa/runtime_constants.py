@@ -55,7 +55,9 @@ class RuntimeConstants:
                     yield self._problem(OUT_OF_ORDER, self._named(identity), what)
                     return
             given = dict(pairs)
-        ids = {self._named(x): x for x in given if isinstance(x, str | int | np.integer)}
+        ids: dict[str, Any] = {
+            self._named(x): x for x in given if isinstance(x, str | int | np.integer)
+        }
         arrays: dict[str, Array] = {}
         for name in wanted:
             if name not in ids:
