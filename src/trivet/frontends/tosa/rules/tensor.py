@@ -50,7 +50,7 @@ def _travels(use: Use, taps: _Sizes) -> list[int]:
     return [size + before + after - 1 - (n - 1) * gap for size, before, after, n, gap in axes]
 
 
-def _sliding(rank: int, taps: _Sizes) -> list[Condition]:
+def _sliding(rank: int, taps: _Sizes, *on_pad: Condition) -> list[Condition]:
     def uneven(use: Use) -> Finding:
         pairs = zip(_travels(use, taps), use["stride"], strict=True)
         return next((f"it moves {n} in steps of {step}" for n, step in pairs if n % step), None)
@@ -61,6 +61,7 @@ def _sliding(rank: int, taps: _Sizes) -> list[Condition]:
 
     return [
         *_listed("pad", 2 * rank, 0),
+        *on_pad,
         *_listed("stride", rank, 1),
         limit("pad", "kernel", lambda use: use["pad"]),
         limit("stride", "stride", lambda use: use["stride"]),
@@ -160,8 +161,9 @@ def _all_padding(use: Use) -> Finding:
 _POOLS = (
     *_listed("kernel", 2, 1),
     limit("kernel", "kernel", lambda use: use["kernel"]),
-    *_sliding(2, lambda use: use["kernel"]),
-    error("pad must be less than the kernel", _all_padding),
+    *_sliding(
+        2, lambda use: use["kernel"], error("pad must be less than the kernel", _all_padding)
+    ),
 )
 define(
     "AVG_POOL2D",
