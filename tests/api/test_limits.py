@@ -101,7 +101,7 @@ def test_more_than_the_machine_has_is_refused_before_allocating(given):
 
 
 def test_constants_that_double_are_not_folded_without_end(monkeypatch):
-    monkeypatch.setattr("trivet.ir.constants.LARGEST_CONSTANT", 1 << 16)
+    monkeypatch.setattr("trivet.ir.constants._SPARE_BYTES", 1 << 14)
     g = Exporter()
     x = g.Identity(np.float32([1, 2]))
     for _ in range(45):

@@ -87,6 +87,9 @@ class Builder:
         self._seen: dict[Hashable, Node] = {}
         self._constants: dict[Hashable, Value] = {}
         self._remembered: dict[Hashable, object] = {}
+        self._allowance: constants.Allowance = (
+            parent._allowance if parent else constants.Allowance()
+        )
 
     def __enter__(self) -> Self:
         self._tokens.append(_current.set(self))
@@ -132,7 +135,7 @@ class Builder:
         inferred = result or self._infer(op, inputs, attributes)
         attributes = self._current(attributes)
         if isinstance(inferred, TensorType):
-            folded = constants.fold(op, inputs, attributes, inferred)
+            folded = constants.fold(op, inputs, attributes, inferred, self._allowance)
             if folded is not None:
                 return (self._constant(folded),)
             inferred = (inferred,)

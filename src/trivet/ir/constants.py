@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
+from weakref import WeakValueDictionary
 
 import numpy as np
 
@@ -15,8 +16,33 @@ from trivet.ir.graph import Contract, TensorType, Value, map_dims
 _GROWTH = 4096
 """How many more elements a folded constant may have than its operands."""
 _MOST_DIMS = 64
+_SPARE_BYTES = 1 << 20
 LARGEST_CONSTANT = 1 << 28
-"""The bytes past which folding makes no constant that has more elements than an operand."""
+"""The most bytes that a front end spells out for a constant that its file holds more briefly."""
+
+
+class Allowance:
+    """The bytes by which folding may still outgrow its operands.
+
+    It starts small, and each of the model's own constants adds its size. So weights can be joined,
+    and a constant that is doubled again and again is left to the run, which has a memory limit.
+    """
+
+    def __init__(self) -> None:
+        self._left = _SPARE_BYTES
+        self._seen: WeakValueDictionary[int, Array] = WeakValueDictionary()
+
+    def spend(self, operands: Sequence[Array], growth: int) -> bool:
+        for array in operands:
+            self._left += 0 if id(array) in self._seen else array.nbytes
+            self.note(array)
+        if growth > self._left:
+            return False
+        self._left -= growth
+        return True
+
+    def note(self, array: Array) -> None:
+        self._seen[id(array)] = array
 
 
 def constant(elements: Any, dtype: DType | None = None) -> Value:
@@ -42,7 +68,11 @@ def map_literal(value: Value, change: Callable[[Dim], Dim]) -> Value:
 
 
 def fold(
-    op: Contract, inputs: Sequence[Value], attributes: Mapping[str, Any], result: TensorType
+    op: Contract,
+    inputs: Sequence[Value],
+    attributes: Mapping[str, Any],
+    result: TensorType,
+    allowance: Allowance,
 ) -> Value | None:
     """The node's result as a constant, if it can be had exactly and is not much larger."""
     if not op.folds or not result.is_static:
@@ -59,23 +89,28 @@ def fold(
             return None
         folded = op.evaluate_dims(*(array.astype(object) for array in arrays), **attributes)
         return None if folded is None else of_dims(folded, result.dtype)
-    if count > sum(held for _, held in known) + _GROWTH:
+    held = [source for _, source in known]
+    if count > sum(source.size for source in held) + _GROWTH:
         return None
-    if count * result.dtype.size > LARGEST_CONSTANT and all(count > held for _, held in known):
+    growth = count - max((source.size for source in held), default=0)
+    if not allowance.spend(held, growth * result.dtype.size if growth > _GROWTH else 0):
         return None
     with np.errstate(all="ignore"):
-        return constant(op.evaluate(*arrays, **attributes), result.dtype)
+        made = constant(op.evaluate(*arrays, **attributes), result.dtype)
+    assert made.literal is not None
+    allowance.note(made.literal)
+    return made
 
 
-def _elements(value: Value) -> tuple[Array, int] | None:
-    """A known value's elements, and how many of them are really held in memory."""
+def _elements(value: Value) -> tuple[Array, Array] | None:
+    """A known value's elements, and those of them that are really held in memory."""
     if value.literal is not None:
-        return value.literal, value.literal.size
+        return value.literal, value.literal
     node = value.node
     if node is not None and node.op.expands and value.type.is_static:
         source = node.inputs[0].literal
         if source is not None:
-            return node.op.evaluate(source, **node.attributes), source.size
+            return node.op.evaluate(source, **node.attributes), source
     return None
 
 
