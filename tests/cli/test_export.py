@@ -18,7 +18,7 @@ def listing():
 
 
 def test_every_format_has_a_suffix():
-    assert list(SUFFIXES) == list(FORMATS)
+    assert list(SUFFIXES) == [*FORMATS, "stablehlo"]
 
 
 def test_an_object_needs_no_tool_and_is_the_same_each_time(cli, add, monkeypatch):

@@ -9,12 +9,15 @@ from pathlib import Path
 from typing import NamedTuple
 
 from trivet.api.compiler import Frontend, compile_for, compile_usual
+from trivet.api.programs import program_for, program_of
 from trivet.api.settings import Settings
 from trivet.api.variant import Arrays, Compiled
 from trivet.errors import InputError, UnsupportedError, warn_of
+from trivet.export.files import replacing
 from trivet.export.native import library
 from trivet.export.native.linking import find_linker
 from trivet.export.program import Build, Program, refuse_python
+from trivet.export.stablehlo.module import HEADING, to_stablehlo
 from trivet.plan.isa import Isa
 from trivet.plan.weights import in_memory
 from trivet.runtime import arguments
@@ -22,6 +25,7 @@ from trivet.runtime.arguments import Shapes
 from trivet.runtime.executable import Signature, TensorSpec
 from trivet.runtime.machine import available_threads
 from trivet.runtime.table import Register, work_out_sizes
+from trivet.view import program as view
 
 
 class Example(NamedTuple):
@@ -51,7 +55,21 @@ def _shared(request: Request) -> list[Path]:
 
 
 FORMATS: dict[str, Callable[[Request], list[Path]]] = {"so": _shared, "object": _object}
-"""Each writes its files, and gives their paths."""
+"""Those of machine code. Each writes its files, and gives their paths."""
+
+
+def write_stablehlo(
+    frontend: Frontend, path: Path, declared: Signature, example: Example | None
+) -> view.Program:
+    """With an example, the text is for its shapes alone. Gives the program that was written."""
+    if example is None:
+        program = program_of(frontend)
+    else:
+        program = program_for(frontend, *_checked(declared, example))
+    text = to_stablehlo(program)
+    with replacing({path: HEADING.encode()}) as (draft,):
+        draft.write_text(text, "ascii")
+    return program
 
 
 def compile_program(request: Request) -> Program:

@@ -2,15 +2,23 @@
 
 from __future__ import annotations
 
+import sys
+from typing import TYPE_CHECKING
+
 from trivet.api.model import Model
 from trivet.api.settings import settings
 from trivet.api.source import Source
 from trivet.frontends.files import Given
 from trivet.runtime.cache.folder import chosen_folder
 
+if TYPE_CHECKING:
+    from typing_extensions import TypeIs
+
+    from trivet.view.program import Program
+
 
 def load(
-    source: Given,
+    source: Given | Program,
     *,
     threads: int | None = None,
     target: str = "cpu",
@@ -24,8 +32,8 @@ def load(
     The result is kept in the folder that `TRIVET_CACHE` names, and later loads start from there.
 
     Args:
-        source: An ONNX or TOSA file's path, its bytes, a `ModelProto`, or
-            `hf://owner/repo[@revision]/file`.
+        source: An ONNX or TOSA file's path, its bytes, a `ModelProto`,
+            `hf://owner/repo[@revision]/file`, or a `Program`.
         threads: How many threads a call may use. By default `TRIVET_THREADS`, or else as many as
             the process's affinity and cgroup quota allow. It changes no output bit.
         target: `"cpu"` for machine code, or `"reference"` for the ops' NumPy definitions.
@@ -42,7 +50,17 @@ def load(
             that may not be compiled.
     """
     chosen = settings(target, isa, threads, memory_limit, compile)
+    if _is_program(source):
+        from trivet.api.programs import frontend_of
+
+        return Model(frontend_of(source), chosen)
     return Model(frontend(source, level), chosen)
+
+
+def _is_program(source: object) -> TypeIs[Program]:
+    """A start does not wait for the view's module, without which there is no program."""
+    view = sys.modules.get("trivet.view.program")
+    return view is not None and isinstance(source, view.Program)
 
 
 def frontend(source: Given, level: str | None = None) -> Source:

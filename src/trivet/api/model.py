@@ -6,6 +6,7 @@ import numbers
 import operator
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal, overload
 
 import numpy as np
@@ -23,6 +24,7 @@ from trivet.runtime.runner import NO_CONTEXT, Call, Context, now
 if TYPE_CHECKING:
     from trivet.api.compiler import Frontend
     from trivet.runtime.report import Plan
+    from trivet.view.program import Program
 
 _FOREVER = 1e9
 
@@ -87,6 +89,25 @@ class Model:
     def compilations(self) -> int:
         """How many times this model has generated code."""
         return self._variants.compilations
+
+    @property
+    def program(self) -> Program:
+        """The model as read-only instructions, for other back ends. It keeps its free axes."""
+        return self._program
+
+    @cached_property
+    def _program(self) -> Program:
+        from trivet.api.programs import program_of
+
+        return program_of(self._frontend)
+
+    def program_for(self, feeds: Mapping[str, Any]) -> Program:
+        """The program for one call, given its inputs or their shapes. No axis is free in it."""
+        from trivet.api.programs import program_for
+
+        shapes, arrays = self._outlined(feeds)
+        arguments.check_shapes(list(self._specs.values()), shapes)
+        return program_for(self._frontend, shapes, arrays)
 
     def run(
         self,
@@ -230,6 +251,9 @@ class Model:
         return inputs, shapes if self._variables is None else shapes | self._variables.shapes
 
     def _prepare(self, given: Mapping[str, Any]) -> tuple[Variant, Call]:
+        return self._variants.prepare(*self._outlined(given))
+
+    def _outlined(self, given: Mapping[str, Any]) -> tuple[arguments.Shapes, dict[str, Any]]:
         """For a call of which some inputs may be given by their shapes alone."""
         if isinstance(given, Mapping):
             fixed = (
@@ -252,7 +276,7 @@ class Model:
                 arrays[spec.name] = np.asarray(item)
         if self._variables is not None:
             shapes |= self._variables.shapes
-        return self._variants.prepare(shapes, arrays)
+        return shapes, arrays
 
     def _memory(self, variant: Variant, call: Call) -> Memory:
         if variant.texts is not None:  # strings and containers are Python's objects, of any size
