@@ -11,7 +11,7 @@ from trivet.export.stablehlo.elementwise import widened
 from trivet.export.stablehlo.rules import Step, rule
 from trivet.export.stablehlo.syntax import is_float
 from trivet.export.stablehlo.views import along
-from trivet.export.stablehlo.writer import BOOL, I64, Region, Tensor
+from trivet.export.stablehlo.writer import BOOL, I64, Region, Shape, Tensor
 from trivet.view.sizes import Size
 
 _HIGHEST = "[#stablehlo<precision HIGHEST>, #stablehlo<precision HIGHEST>]"
@@ -68,26 +68,38 @@ def _cumulate(step: Step, x: Tensor) -> Sequence[Tensor]:
     # A window cannot have a free size. Each round doubles the reach of every total instead.
     end, nothing = writer.size(length), _identity(x, by).broadcast(x.shape)
 
-    def double(reach: Tensor, totals: Tensor) -> list[Tensor]:
-        padded = writer.concatenate([nothing, totals], axis, Size("*", (2, length)))
-        return [reach + reach, _join(by, along(padded, axis, end - reach, length), totals)]
+    def reach(turn: Tensor) -> Tensor:
+        return turn.like(1) << turn  # XLA aborts on a counter that is added to itself
 
-    return writer.loop([writer.size(1), x], lambda reach, _: reach < end, double)[1:]
+    def double(turn: Tensor, totals: Tensor) -> list[Tensor]:
+        padded = writer.concatenate([nothing, totals], axis, Size("*", (2, length)))
+        return [turn + 1, _join(by, along(padded, axis, end - reach(turn), length), totals)]
+
+    return writer.loop([writer.size(0), x], lambda turn, _: reach(turn) < end, double)[1:]
 
 
 @rule("argsort")
 def _argsort(step: Step, x: Tensor) -> Tensor:
-    writer, axis, x = step.writer, step["dimension"], widened(x)
+    return _order(widened(x), step["dimension"], step["descending"], step.shape)
+
+
+@rule("true_positions")
+def _true_positions(step: Step, mask: Tensor) -> Tensor:
+    return _order(mask.convert(I64), 0, True, step.shape)
+
+
+def _order(x: Tensor, axis: int, descending: bool, shape: Shape) -> Tensor:
+    writer = x.writer
 
     def precedes(a: Tensor, b: Tensor, *_: Tensor) -> list[Tensor]:
-        a, b = (b, a) if step["descending"] else (a, b)
+        a, b = (b, a) if descending else (a, b)
         return [(a < b) | (a.compare("EQ", a) & b.compare("NE", b)) if is_float(a.dtype) else a < b]
 
     order = writer.region([(x.dtype, ())] * 2 + [(I64, ())] * 2, precedes, closed=True)
     operands = [x, writer.iota(x.shape, axis)]
     types = [operand.type for operand in operands]
     _, positions = writer.ops("sort", operands, types, [order], dimension=axis, is_stable=True)
-    return along(positions, axis, 0, step.shape[axis])
+    return along(positions, axis, 0, shape[axis])
 
 
 @rule("dot_general")
