@@ -89,3 +89,33 @@ def test_a_failed_link_leaves_the_old_library(cli, add):
 def test_a_bad_name_or_isa_is_refused(cli, add):
     assert cli("export", add, "-o", "x.o", "--name", "a-b").failed_with("as in a_b")
     assert cli("export", add, "-o", "x.o", "--isa", "mips").failed_with("neon")
+
+
+def test_stablehlo_has_dynamic_axes_unless_shapes_are_given(cli, add):
+    done = cli("export", add, "-o", "add.txt", "--format", "stablehlo")
+    assert done.status == 0 and "'n' are dynamic" in done.out and "--shape" in done.out
+    assert "public @main(%v0: tensor<?x3xf32>" in Path("add.txt").read_text()
+    report = cli("export", add, "-o", "add.mlir", "--shape", "a=2,3", "--json").json
+    files = {"add.mlir": Path("add.mlir").stat().st_size}
+    assert report == {"format": "stablehlo", "files": files, "free_axes": [], "pinned": []}
+    assert "?" not in Path("add.mlir").read_text()
+
+
+def test_stablehlo_takes_one_example_and_says_what_it_pinned(cli, save):
+    model = save(SUMS)
+    assert cli("export", model, "-o", "sums.mlir").failed_with("input 'axes'", "-i")
+    np.savez("rows.npz", x=np.ones((2, 3), np.float32), axes=[0])
+    assert "values of input 'axes'" in cli("export", model, "-o", "sums.mlir", "-i", "rows.npz").out
+    assert "-> (tensor<1x3xf32>" in Path("sums.mlir").read_text()
+    both = ["--example", "rows.npz"] * 2
+    assert cli("export", model, "-o", "sums.mlir", *both).failed_with("one call")
+
+
+def test_stablehlo_that_is_refused_changes_no_file(cli, add, save):
+    before = listing()
+    assert cli("export", add, "-o", add, "--format", "stablehlo").failed_with("exists")
+    assert cli("export", add, "-o", "add.mlir", "--isa", "neon").failed_with("--isa")
+    assert listing() == before
+    model = save("(float[n] x) => (int64[] y) { y = NonZero(x) }")
+    assert cli("export", model, "-o", "found.mlir").failed_with("'true_positions'")
+    assert listing().keys() == before.keys()

@@ -58,18 +58,20 @@ FORMATS: dict[str, Callable[[Request], list[Path]]] = {"so": _shared, "object": 
 """Those of machine code. Each writes its files, and gives their paths."""
 
 
-def write_stablehlo(
-    frontend: Frontend, path: Path, declared: Signature, example: Example | None
-) -> view.Program:
+def write_stablehlo(frontend: Frontend, path: Path, example: Example | None = None) -> view.Program:
     """With an example, the text is for its shapes alone. Gives the program that was written."""
     if example is None:
         program = program_of(frontend)
     else:
-        program = program_for(frontend, *_checked(declared, example))
+        program = program_for(frontend, *_checked(_declared(frontend), example))
     text = to_stablehlo(program)
     with replacing({path: HEADING.encode()}) as (draft,):
         draft.write_text(text, "ascii")
     return program
+
+
+def _declared(frontend: Frontend) -> Signature:
+    return compile_usual(frontend, None).interface.signature
 
 
 def compile_program(request: Request) -> Program:

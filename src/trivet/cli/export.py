@@ -44,19 +44,18 @@ def execute(args: Namespace) -> int:
 
 def _stablehlo(args: Namespace, path: Path) -> None:
     from trivet.api.exporting import write_stablehlo
-    from trivet.cli import shapes
 
     if given := [f"--{x}" for x in ("isa", "name", "linker") if getattr(args, x) is not None]:
         raise InputError(f"{given[0]} is for machine code, and not StableHLO.\nFix: leave it out.")
     source = options.chosen_model(args)
-    example, *others = _examples(args, source) or [None]
-    if others:
+    examples = _examples(args, source)
+    if len(examples) > 1:
         raise InputError(
-            f"StableHLO is written for one call, but {1 + len(others)} are given.\n"
+            f"StableHLO is written for one call, but {len(examples)} are given.\n"
             f"Fix: export the model once for each."
         )
     with terminal.progress("exporting"):
-        program = write_stablehlo(source, path, shapes.outline(source).signature, example)
+        program = write_stablehlo(source, path, *examples)
     size = path.stat().st_size
     axes = (n for spec in program.inputs for n in spec.shape or ())
     free = list(dict.fromkeys(n for n in axes if isinstance(n, str)))

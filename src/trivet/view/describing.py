@@ -58,7 +58,7 @@ def describe(module: Module, origin: Origin) -> Program:
             program.outputs, module.output_names, module.declared.outputs if module.declared else ()
         ),
         guards=tuple(context.guards),
-        pinned=Attributes(module.pinned),
+        _pinned=Attributes(module.pinned),
         _origin=origin,
     )
 

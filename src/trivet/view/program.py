@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from numbers import Integral
+from types import MappingProxyType
 from typing import Any, Protocol
 
 import numpy as np
@@ -24,7 +25,7 @@ from trivet.view.sizes import Extent, Guard
 
 
 class Attributes(Mapping[str, Any]):
-    """A mapping that cannot be changed. An array in it is read as a copy of its bytes."""
+    """An array among them is read as its bytes, which are copied only then."""
 
     __slots__ = ("_items",)
 
@@ -66,7 +67,7 @@ class Instruction:
     """One op, which reads some slots and fills others. docs/programs.md lists every op."""
 
     op: str
-    attributes: Mapping[str, Any]
+    _attributes: Attributes
     input_slots: tuple[int, ...]
     output_slots: tuple[int, ...]
     origins: tuple[str, ...]
@@ -74,6 +75,10 @@ class Instruction:
     _inputs: tuple[Slot, ...]
     _outputs: tuple[Slot, ...]
     _context: Context
+
+    @property
+    def attributes(self) -> Mapping[str, Any]:
+        return MappingProxyType(self._attributes)
 
     @property
     def dtype(self) -> np.dtype[Any] | None:
@@ -90,10 +95,10 @@ class Instruction:
         return tuple(slot.extents for slot in self._outputs)
 
     @property
-    def programs(self) -> dict[str, Program]:
+    def programs(self) -> Mapping[str, Program]:
         """The attributes that are nested programs."""
         items = () if self.op == "constant" else self.attributes.items()
-        return {name: item for name, item in items if isinstance(item, Program)}
+        return MappingProxyType({name: x for name, x in items if isinstance(x, Program)})
 
     def static_output_shape(self, index: int, input_shapes: InputShapes = ()) -> tuple[int, ...]:
         """The shape of an output, as integers.
@@ -136,13 +141,17 @@ class Program:
     slots: tuple[Slot, ...]
     instructions: tuple[Instruction, ...]
     guards: tuple[Guard, ...] = ()
-    pinned: Mapping[str, bytes] = field(default_factory=lambda: Attributes({}))
-    """The inputs that decided its structure, and the bytes that they must have."""
+    _pinned: Attributes | None = None
     _origin: Origin | None = None
 
     @property
     def slot_count(self) -> int:
         return len(self.slots)
+
+    @property
+    def pinned(self) -> Mapping[str, bytes]:
+        """The inputs that decided its structure, and the bytes that they must have."""
+        return MappingProxyType(self._pinned or {})
 
     def with_shapes(self, shapes: InputShapes) -> Program:
         """The same model or function, built for these shapes alone, so that no axis is free.

@@ -7,7 +7,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from trivet.errors import Error, InputError
-from trivet.view.sizes import Extent, Guard, Size, learn, value_of
+from trivet.view.equations import Equations
+from trivet.view.sizes import Extent, Guard, Size
 
 Shape = tuple[int | Size, ...]
 InputShapes = Sequence[Sequence[int]] | Mapping[str, Sequence[int]]
@@ -74,8 +75,8 @@ def static_shape(
         sizes.append(extent.size)
     free = [axis for axis, size in enumerate(sizes) if isinstance(size, Size)]
     faults: list[tuple[int | None, str]] = []
-    for known in _readings(own, context, given):
-        values = [value_of(size, known) for size in sizes]
+    for known in _readings(own, context, given) if free or context.guards else ():
+        values = list(map(known.value, sizes))
         wrong = [axis for axis, n in enumerate(values) if n is None or n < 0]
         broken = [guard for guard in context.guards if _breaks(guard, known)]
         if broken:
@@ -100,24 +101,29 @@ def completed(inputs: Mapping[str, Shape], given: InputShapes) -> dict[str, tupl
     """The shapes by name, with those of the inputs that they settle added."""
     try:
         pairs = given.items() if isinstance(given, Mapping) else zip(inputs, given, strict=True)
-        shapes = {name: tuple(map(operator.index, shape)) for name, shape in pairs}
+        shapes = {name: _as_shape(shape) for name, shape in pairs}
     except (TypeError, ValueError):
         raise InputError(
             f"the shapes are given as {given!r}, but the inputs are {dict(inputs)}.\n"
             f"Fix: give a tuple of integers for each, in a list or by name."
         ) from None
-    known: dict[Size, int] = {}
-    for name, shape in shapes.items():
-        for size, n in zip(inputs.get(name, ()), shape, strict=False):
-            learn(size, n, known)
+    axes = (zip(inputs.get(name, ()), shape, strict=False) for name, shape in shapes.items())
+    known = Equations([pair for pairs in axes for pair in pairs])
     for name, declared in inputs.items():
-        values = [n for size in declared if (n := value_of(size, known)) is not None]
+        values = [n for size in declared if (n := known.value(size)) is not None]
         if len(values) == len(declared):
             shapes.setdefault(name, tuple(values))
     return shapes
 
 
-def _readings(own: Sequence[Shape], context: Context, given: Any) -> Iterator[dict[Size, int]]:
+def _as_shape(given: Sequence[int]) -> tuple[int, ...]:
+    shape = tuple(map(operator.index, given))
+    if min(shape, default=0) < 0:
+        raise ValueError(shape)
+    return shape
+
+
+def _readings(own: Sequence[Shape], context: Context, given: Any) -> Iterator[Equations]:
     """What the shapes say, for each set of inputs that they fit."""
     inputs = context.inputs
     if isinstance(given, Mapping):
@@ -126,20 +132,18 @@ def _readings(own: Sequence[Shape], context: Context, given: Any) -> Iterator[di
     else:
         choices = [list(own), list(inputs.values())]
     try:
-        shapes = [tuple(map(operator.index, shape)) for shape in given]
-    except TypeError:
+        shapes = list(map(_as_shape, given))
+    except (TypeError, ValueError):
         return
     for declared in choices:
         if list(map(len, declared)) == list(map(len, shapes)):
-            pairs = list(zip(sum(declared, ()), sum(shapes, ()), strict=True))
-            known: dict[Size, int] = {}
-            # A later axis may settle a part of an earlier one, so each is looked at twice.
-            if all(n >= 0 and learn(size, n, known) for size, n in pairs * 2):
+            known = Equations(list(zip(sum(declared, ()), sum(shapes, ()), strict=True)))
+            if known.are_possible:
                 yield known
 
 
-def _breaks(guard: Guard, known: dict[Size, int]) -> bool:
-    left, right = value_of(guard.left, known), value_of(guard.right, known)
+def _breaks(guard: Guard, known: Equations) -> bool:
+    left, right = known.value(guard.left), known.value(guard.right)
     if left is None or right is None:
         return False
     return left != right if guard.relation == "==" else left > right

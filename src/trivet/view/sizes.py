@@ -5,12 +5,12 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Literal
 
 from trivet.errors import InputError
 
-_ON_INTS: dict[str, Callable[[Sequence[int]], int]] = {
+ON_INTS: dict[str, Callable[[Sequence[int]], int]] = {
     "+": sum,
     "*": math.prod,
     "//": lambda pair: pair[0] // max(pair[1], 1),
@@ -41,11 +41,18 @@ class Size:
 
     def evaluate(self, values: Mapping[str, int]) -> int:
         """Its value, given that of each of its symbols by name."""
-        found = value_of(self, {Size("symbol", name=name): n for name, n in values.items()})
-        if found is None:
-            missing = ", ".join(map(repr, sorted(self.symbols - values.keys())))
+        if missing := ", ".join(map(repr, sorted(self.symbols - values.keys()))):
             raise InputError(f"{self} depends on {missing}.\nFix: give a value for each.")
-        return found
+
+        @cache
+        def value(size: int | Size) -> int:
+            if isinstance(size, int):
+                return size
+            if size.name is not None:
+                return values[size.name]
+            return ON_INTS[size.op](list(map(value, size.operands)))
+
+        return value(self)
 
     @cached_property
     def _hash(self) -> int:
@@ -93,41 +100,3 @@ class Guard:
 
     def __repr__(self) -> str:
         return f"{self.left} {self.relation} {self.right}"
-
-
-def value_of(size: int | Size, known: dict[Size, int]) -> int | None:
-    """None if what is `known` does not settle it. What is worked out on the way is added."""
-    unsettled: set[Size] = set()
-
-    def visit(size: int | Size) -> int | None:
-        if isinstance(size, int):
-            return size
-        if size not in known and size not in unsettled:
-            values = [n for n in map(visit, size.operands) if n is not None]
-            if values and len(values) == len(size.operands):
-                known[size] = _ON_INTS[size.op](values)
-            else:
-                unsettled.add(size)
-        return known.get(size)
-
-    return visit(size)
-
-
-def learn(size: int | Size, value: int, known: dict[Size, int]) -> bool:
-    """Adds that `size` is `value`, and what follows from it. False if that cannot be."""
-    if isinstance(size, int):
-        return size == value
-    if known.setdefault(size, value) != value:
-        return False
-    values = [value_of(operand, known) for operand in size.operands]
-    settled = [n for n in values if n is not None]
-    if settled and len(settled) == len(values):
-        return _ON_INTS[size.op](settled) == value
-    if len(settled) != len(values) - 1:
-        return True
-    last = size.operands[values.index(None)]
-    if size.op == "+":
-        return learn(last, value - sum(settled), known)
-    if size.op == "*" and (factor := math.prod(settled)):
-        return value % factor == 0 and learn(last, value // factor, known)
-    return True
