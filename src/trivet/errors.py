@@ -21,6 +21,10 @@ class UnsupportedError(Error):
     """The model is valid and trivet cannot run it."""
 
 
+class TraceError(UnsupportedError):
+    """A traced function does what cannot be compiled. The message quotes its line."""
+
+
 class InputError(Error):
     """This call's inputs are wrong: name, dtype, shape or value."""
 

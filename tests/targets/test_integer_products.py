@@ -10,7 +10,8 @@ from support.sweep import seeds
 
 from trivet import ops, passes
 from trivet.ir.dtypes import f32, i8, u8
-from trivet.ops.contractions import integer_conv, integer_dot
+from trivet.ops.contractions import integer_dot
+from trivet.ops.convolutions import integer_conv
 from trivet.targets import reference
 from trivet.targets.cpu.isas import ISAS
 from trivet.targets.cpu.llvm.backend import assembly

@@ -16,7 +16,7 @@ from support.sweep import seeds
 from trivet import ops
 from trivet.ir import dims, dtypes
 from trivet.ir.dtypes import bf16, f16, f32, f64
-from trivet.ops.contractions import integer_conv
+from trivet.ops.convolutions import integer_conv
 from trivet.ops.winograd import transformed
 from trivet.targets.cpu.tiers import TIERS
 

@@ -9,7 +9,7 @@ from trivet import ops, passes
 from trivet.ir import dims
 from trivet.ir.dtypes import f32, i8
 from trivet.kir.nodes import THREADS
-from trivet.ops.contractions import integer_conv
+from trivet.ops.convolutions import integer_conv
 
 
 def convolved(s, x, outputs, dilation, conv=ops.conv):

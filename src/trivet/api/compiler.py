@@ -109,6 +109,7 @@ def _import(frontend: Frontend, sizes: Sizes) -> Module:
 
 def _compile(module: Module, isa: Isa | None, keeper: Keeper, settings: Settings) -> Compiled:
     verify(module, "import")
+    module = passes.run(module, "expanded")
     executable = interpreter = None
     if isa is None:
         interpreter = reference.Interpreter(module, settings.memory_limit)
@@ -173,7 +174,7 @@ def signature_of(module: Module) -> Signature:
         inputs.append(TensorSpec(parameter.name, parameter.type.dtype.numpy, shape))
     outputs = tuple(
         TensorSpec(name, y.dtype.numpy, tuple(_shown(dims.substitute(n, names)) for n in y.shape))
-        for name, y in zip(module.output_names, module.graph.outputs, strict=True)
+        for name, y in zip(module.output_names, module.output_types, strict=True)
     )
     if module.declared is None:
         states = frozenset(module.parameters[state].name for state in module.states.values())

@@ -63,6 +63,10 @@ def current() -> Builder:
     return _current.get()
 
 
+def innermost() -> Builder | None:
+    return _current.get(None)
+
+
 def emit(op: Contract, *inputs: Value, **attributes: Any) -> Value:
     (result,) = current().add(op, inputs, attributes)
     return result
@@ -101,6 +105,9 @@ class Builder:
     def nested(self) -> Builder:
         """A builder for a graph inside this one, which may use this one's values."""
         return Builder(self.sizes, self)
+
+    def is_within(self, outer: Builder) -> bool:
+        return self is outer or (self._parent is not None and self._parent.is_within(outer))
 
     @contextmanager
     def at(self, *origins: str) -> Iterator[None]:

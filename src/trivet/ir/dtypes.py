@@ -19,6 +19,7 @@ class Kind(enum.Enum):
     SIGNED = enum.auto()
     UNSIGNED = enum.auto()
     FLOAT = enum.auto()
+    COMPLEX = enum.auto()
 
 
 class Specials(enum.Enum):
@@ -136,6 +137,10 @@ f4e2m1 = _compact("f4e2m1", Kind.FLOAT, ml_dtypes.float4_e2m1fn, 4, Specials.NON
 f8e8m0 = _compact("f8e8m0", Kind.FLOAT, ml_dtypes.float8_e8m0fnu, 8, Specials.ALL_ONES)
 """A power of two, which is all exponent: it has no sign and no zero."""
 
+c64, c128 = (DType(f"c{n}", Kind.COMPLEX, np.dtype(f"complex{n}")) for n in (64, 128))
+COMPLEX = {f32: c64, f64: c128}
+"""By the type of a part. Only a module's edges have these: a graph holds the parts as floats."""
+
 BOOL = frozenset({boolean})
 SIGNED = frozenset({i8, i16, i32, i64})
 UNSIGNED = frozenset({u8, u16, u32, u64})
@@ -147,7 +152,7 @@ COMPACT = FLOAT8 | {f8e8m0, f6e2m3, f6e3m2, f4e2m1, i4, i2, u4, u2}
 """Types that can be moved, compared and converted, but have no arithmetic."""
 ANY = NUMBER | BOOL | COMPACT
 
-_BY_NUMPY = {dtype.numpy: dtype for dtype in ANY}
+_BY_NUMPY = {dtype.numpy: dtype for dtype in (*ANY, c64, c128)}
 
 
 def from_numpy(dtype: DTypeLike) -> DType:

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import enum
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, ClassVar
+from typing import Any, ClassVar, TypeAlias
 
 from trivet.errors import ModelError
 from trivet.ir import dims
 from trivet.ir.dims import Dim, Polynomial, Symbol
-from trivet.ir.dtypes import Array, DType
+from trivet.ir.dtypes import COMPLEX, Array, DType
 from trivet.ir.indices import Shape
 from trivet.runtime.executable import Signature
 
@@ -25,6 +25,10 @@ class Misfit(ModelError):
     def __init__(self, message: str, details: str = "") -> None:
         super().__init__(message)
         self.details = details
+
+
+class NoRule(Exception):
+    """A contract has no such rule, or none for this node."""
 
 
 class NeedsCall(Exception):
@@ -78,6 +82,8 @@ class Role(enum.Enum):
 
 
 CONTRACTS: dict[str, Contract] = {}
+Tangents: TypeAlias = "Sequence[Value | None]"
+"""A change in each of some values. None is zero."""
 
 
 class Contract:
@@ -108,6 +114,24 @@ class Contract:
     def evaluate_dims(self, *operands: Any, **attributes: Any) -> Array | None:
         """The result for object arrays of dims, where it is such an array too."""
         return None
+
+    def tangent(self, node: Node, tangents: Tangents) -> Value | None:
+        """The change in a float result for changes in the operands, of which some are not zero.
+
+        Only ops that have `cotangents` may be applied to the changes.
+        """
+        raise NoRule
+
+    def cotangents(self, node: Node, cotangent: Value, linear: Sequence[bool]) -> Tangents:
+        """The transpose of a node that is linear in some operands. Those have no value to read."""
+        raise NoRule
+
+    def batched(self, node: Node, mapped: Sequence[bool], size: Dim) -> Value:
+        """The node for `size` cases at once, along a new first axis, in the same order of sums.
+
+        The `mapped` operands already have that axis. The attributes and the result do not.
+        """
+        raise NoRule
 
     def __repr__(self) -> str:
         return self.name
@@ -289,6 +313,16 @@ class Module:
     """Whether its format gives each op's accuracy, so that no rewrite may change rounding."""
     advisories: tuple[str, ...] = ()
     """Why its format does not say what its results are, if it does not."""
+    complex_outputs: frozenset[int] = frozenset()
+    """The graph has each with a last axis for its two parts, as it has a complex parameter."""
+
+    @property
+    def output_types(self) -> tuple[TensorType, ...]:
+        """As callers see them."""
+        return tuple(
+            TensorType(COMPLEX[y.dtype], y.shape[:-1]) if i in self.complex_outputs else y.type
+            for i, y in enumerate(self.graph.outputs)
+        )
 
     @property
     def symbols(self) -> frozenset[Symbol]:

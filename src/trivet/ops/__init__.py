@@ -4,9 +4,10 @@ from trivet.ir.constants import constant
 from trivet.ops.broadcasting import broadcast_to, common_shape
 from trivet.ops.composites import attention, gelu, normalize, softmax
 from trivet.ops.contract import Composite, Lowered, Site, check_axis
-from trivet.ops.contractions import Contraction, conv, dot, matmul
+from trivet.ops.contractions import Contraction, dot, matmul
 from trivet.ops.control import bind, cond, while_loop
 from trivet.ops.conversions import bitcast, convert
+from trivet.ops.convolutions import conv
 from trivet.ops.elementwise import (
     absolute,
     acos,
@@ -54,12 +55,16 @@ from trivet.ops.elementwise import (
     sin,
     sinh,
     sqrt,
+    stop_gradient,
     subtract,
     tan,
     tanh,
 )
+from trivet.ops.extensions import extension
 from trivet.ops.host import host
 from trivet.ops.indexing import gather, scatter, take, true_positions, update
+from trivet.ops.joins import concat, pad, spread
+from trivet.ops.loops import scan
 from trivet.ops.reductions import (
     LOG_SUM,
     MAX,
@@ -74,12 +79,11 @@ from trivet.ops.reductions import (
 from trivet.ops.scans import argsort, cumulate
 from trivet.ops.views import (
     broadcast,
-    concat,
+    flip,
     full,
     iota,
     move_axis,
     narrow,
-    pad,
     reshape,
     slice,
     transpose,
@@ -133,6 +137,8 @@ __all__ = [
     "erf",
     "exp",
     "expm1",
+    "extension",
+    "flip",
     "floor",
     "flush",
     "flushed_exp",
@@ -166,6 +172,7 @@ __all__ = [
     "remainder",
     "reshape",
     "round_even",
+    "scan",
     "scatter",
     "select",
     "shift_left",
@@ -174,7 +181,9 @@ __all__ = [
     "sinh",
     "slice",
     "softmax",
+    "spread",
     "sqrt",
+    "stop_gradient",
     "subtract",
     "take",
     "tan",

@@ -9,7 +9,7 @@ import numpy as np
 
 from trivet.ir.builder import emit
 from trivet.ir.dtypes import Array
-from trivet.ir.graph import InvalidNode, Role, TensorType, Value
+from trivet.ir.graph import InvalidNode, Node, Role, Tangents, TensorType, Value
 from trivet.kir.semantics import FLOAT
 from trivet.ops import elementwise
 from trivet.ops.contract import Composite, check_dtype, check_shape
@@ -52,6 +52,10 @@ class Softmax(_ShapeKeeping):
     def decompose(self, x: Value) -> Value:
         weights, total = _exponentials(x)
         return flush(weights * _along_rows(1 / total, x))
+
+    def tangent(self, node: Node, tangents: Tangents) -> Value:
+        (change,), y = filter(None, tangents), node.output
+        return y * (change - _along_rows(reduce(y * change, SUM, [-1]), y))
 
 
 class Normalize(_ShapeKeeping):

@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any, Protocol
 
+from trivet import ops
 from trivet.ir import dtypes
-from trivet.ir.builder import current
+from trivet.ir.builder import current, emit
 from trivet.ir.dims import Dim
 from trivet.ir.dtypes import DType
 from trivet.ir.graph import Contract, InvalidNode, Node, TensorType, Value
@@ -52,7 +53,14 @@ class Lowered(Contract):
 
 
 class Composite(Contract):
-    """An op that is defined by its decomposition. A provider may take it whole."""
+    """An op that is defined by its decomposition. A provider may take it whole.
+
+    Unless it has a rule of its own, its derivative is its decomposition's.
+    """
+
+    def batched(self, node: Node, mapped: Sequence[bool], size: Dim) -> Value:
+        """Each works on its last axes, and takes any before those."""
+        return emit(self, *ops.views.all_mapped(node.inputs, mapped, size), **node.attributes)
 
     def decompose(self, *operands: Any, **attributes: Any) -> Value:
         raise NotImplementedError

@@ -1,4 +1,4 @@
-"""Sums of products: matrix products and convolutions, as one batched matrix product."""
+"""Sums of products, each seen as one batched matrix product, and the matrix product itself."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from trivet.ir import dims, dtypes, indices
 from trivet.ir.builder import current, emit
 from trivet.ir.dims import Dim
 from trivet.ir.dtypes import Array, DType
-from trivet.ir.graph import InvalidNode, Node, Role, TensorType, Value
+from trivet.ir.graph import InvalidNode, Node, NoRule, Role, Tangents, TensorType, Value
 from trivet.ir.indices import Index, Shape
 from trivet.kir.nodes import Expr
 from trivet.kir.semantics import NUMBER
@@ -21,8 +21,7 @@ from trivet.kir.summation import CONTRACTION_BLOCK
 from trivet.ops.broadcasting import broadcast_to, common_shape
 from trivet.ops.contract import Lowered, Site, check_dtype, check_shape
 from trivet.ops.conversions import convert
-from trivet.ops.reductions import window_counts, windows
-from trivet.ops.views import reshape
+from trivet.ops.views import all_mapped, move_axis, reshape
 
 LARGEST_FACTOR = 255
 """Of an integer contraction. f32 holds every sum of one block of such products exactly."""
@@ -120,6 +119,25 @@ class Contraction(Lowered):
             total.value += chain.value.cast(node.output.dtype)
         return total.value
 
+    def tangent(self, node: Node, tangents: Tangents) -> Value:
+        (left, right), (d_left, d_right) = node.inputs, tangents
+        pairs = [(d_left, right), (left, d_right)]
+        first, *rest = (emit(self, a, b, **node.attributes) for a, b in pairs if a and b)
+        return first + rest[0] if rest else first
+
+    def cotangents(self, node: Node, cotangent: Value, linear: Sequence[bool]) -> Tangents:
+        if all(linear):
+            raise NoRule
+        if linear[0]:
+            return self._for_left(node, cotangent), None
+        return None, self._for_right(node, cotangent)
+
+    def _for_left(self, node: Node, cotangent: Value) -> Value:
+        raise NoRule
+
+    def _for_right(self, node: Node, cotangent: Value) -> Value:
+        raise NoRule
+
     def _emit_wide(self, left: Value, right: Value, **attributes: Any) -> Value:
         if left.dtype is not right.dtype:
             raise InvalidNode(f"the operands are {left.dtype} and {right.dtype}, not of one type")
@@ -179,76 +197,31 @@ class Dot(Contraction):
             matrices=lambda array: array.reshape(-1, *array.shape[-2:]),
         )
 
-
-class Conv(Contraction):
-    """`[batch, spatial..., channels]` with `[taps..., channels of a group, outputs]`, unpadded."""
-
-    def __call__(
-        self, x: Value, w: Value, strides: Sequence[int], dilations: Sequence[int], groups: int = 1
-    ) -> Value:
-        sliding = {"strides": tuple(strides), "dilations": tuple(dilations)}
-        return self._emit_wide(x, w, **sliding, groups=groups)
-
-    def infer(
-        self,
-        x: TensorType,
-        w: TensorType,
-        *,
-        strides: Shape,
-        dilations: Shape,
-        groups: int,
-        largest: int = 0,
-    ) -> TensorType:
-        if x.rank != w.rank or x.rank < 2 or groups < 1:
-            raise InvalidNode(f"{x} cannot be convolved with {w} in {groups} groups")
-        current().require(x.shape[-1], "==", w.shape[-2] * groups, "the number of channels")
-        current().require(w.shape[-1] % groups, "==", 0, "the outputs left over by the groups")
-        counts = window_counts(x.shape[1:-1], w.shape[:-2], strides, dilations)
-        return TensorType(self._result_type(x, w), (x.shape[0], *counts, w.shape[-1]))
-
-    def _sums(
-        self, x: Array, w: Array, *, strides: Sequence[int], dilations: Sequence[int], groups: int
-    ) -> Array:
-        *taps, inner, outer = w.shape
-        patches = windows(x, (1, *taps, 1), (1, *strides, 1), (1, *dilations, 1))
-        patches = np.moveaxis(patches.squeeze((x.ndim, -1)), x.ndim - 1, -1)
-        width = outer // groups
-        parts = [
-            np.tensordot(
-                patches[..., g * inner : (g + 1) * inner],
-                w[..., g * width : (g + 1) * width],
-                axes=len(taps) + 1,
-            )
-            for g in range(groups)
-        ]
-        return np.concatenate(parts, axis=-1)
-
-    def product(self, node: Node) -> Product:
-        w, groups = node.inputs[1], node["groups"]
-        inner, outer = w.shape[-2], w.shape[-1] // groups
-
-        def place(index: Index) -> tuple[Index, Index, Dim]:
-            group, column = indices.unflatten(index[-1], (groups, outer))
-            return (group,), index[:-1], column
-
-        return Product(
-            batch=(groups,),
-            rows=node.output.shape[:-1],
-            depth=w.shape[:-1],
-            columns=outer,
-            windows=(Window(), *map(Window, w.shape[:-2], node["strides"], node["dilations"])),
-            source=lambda b, pixel, channel: (*pixel, b[0] * inner + channel),
-            right=lambda b, k, n: (*k, b[0] * outer + n),
-            result=lambda b, m, n: (*m, b[0] * outer + n),
-            place=place,
-            matrices=lambda array: array.reshape(-1, groups, outer).transpose(1, 0, 2),
+    def batched(self, node: Node, mapped: Sequence[bool], size: Dim) -> Value:
+        """Cases become rows or columns where they share the other operand."""
+        (left, right), shape = node.inputs, node.output.shape
+        if not mapped[1]:
+            rows = emit(self, move_axis(left, 0, right.rank - 2), right, **node.attributes)
+            return move_axis(rows, right.rank - 2, 0)
+        if mapped[0] or shape[-1] != 1:
+            return emit(self, *all_mapped(node.inputs, mapped, size), **node.attributes)
+        columns = move_axis(reshape(right, right.shape[:-1]), 0, -1)
+        return reshape(
+            move_axis(emit(self, left, columns, **node.attributes), -1, 0), (size, *shape)
         )
+
+    def _for_left(self, node: Node, cotangent: Value) -> Value:
+        return self(cotangent, move_axis(node.inputs[1], -1, -2))
+
+    def _for_right(self, node: Node, cotangent: Value) -> Value:
+        left, (*batch, depth, columns) = node.inputs[0], node.inputs[1].shape
+        rows = dims.product(left.shape[len(batch) : -1])
+        turned = move_axis(reshape(left, (*batch, rows, depth)), -1, -2)
+        return self(turned, reshape(cotangent, (*batch, rows, columns)))
 
 
 dot = Dot("dot")
-conv = Conv("conv")
 integer_dot = Dot("integer_dot", integral=True)
-integer_conv = Conv("integer_conv", integral=True)
 
 
 def matmul(left: Value, right: Value) -> Value:

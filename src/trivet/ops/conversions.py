@@ -2,28 +2,33 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from trivet.ir import dims, dtypes
 from trivet.ir.builder import current, emit
+from trivet.ir.dims import Dim
 from trivet.ir.dtypes import BOOL, Array, DType, Specials
-from trivet.ir.graph import InvalidNode, Node, Role, TensorType, Value
+from trivet.ir.graph import InvalidNode, Node, Role, Tangents, TensorType, Value
 from trivet.ir.indices import Index
 from trivet.kir import narrow, semantics
 from trivet.kir.nodes import Expr
 from trivet.ops.contract import Lowered, Site
 
-_HIGHEST_DEGREE = 4
-"""Of a power of a size that stays a formula."""
 
-
-class Convert(Lowered):
+class _Retyping(Lowered):
     role = Role.ELEMENTWISE
     folds = True
 
     def __call__(self, x: Value, dtype: DType) -> Value:
         return x if x.dtype is dtype else emit(self, x, dtype=dtype)
 
+    def batched(self, node: Node, mapped: Sequence[bool], size: Dim) -> Value:
+        return self(node.inputs[0], node["dtype"])
+
+
+class Convert(_Retyping):
     def infer(self, x: TensorType, *, dtype: DType) -> TensorType:
         return TensorType(dtype, x.shape)
 
@@ -52,15 +57,17 @@ class Convert(Lowered):
         x, dtype = site.read(node.inputs[0], index), node.output.dtype
         return narrow.rounded(site.k, x, dtype) if dtype.is_narrow else x.cast(dtype)
 
+    def tangent(self, node: Node, tangents: Tangents) -> Value | None:
+        """Types that have no arithmetic are steps of a quantizer, and so are flat."""
+        (change,), dtype = tangents, node["dtype"]
+        return self(change, dtype) if change and dtype in dtypes.FLOAT else None
 
-class Bitcast(Lowered):
+    def cotangents(self, node: Node, cotangent: Value, linear: Sequence[bool]) -> Tangents:
+        return [self(cotangent, node.inputs[0].dtype)]
+
+
+class Bitcast(_Retyping):
     """The same bits as another type. Any bits but zeros make a true bool."""
-
-    role = Role.ELEMENTWISE
-    folds = True
-
-    def __call__(self, x: Value, dtype: DType) -> Value:
-        return x if x.dtype is dtype else emit(self, x, dtype=dtype)
 
     def infer(self, x: TensorType, *, dtype: DType) -> TensorType:
         if x.dtype.bits != dtype.bits:

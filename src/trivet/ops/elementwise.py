@@ -10,102 +10,21 @@ from typing import Any
 import numpy as np
 
 from trivet.ir import dims, dtypes
-from trivet.ir.builder import current, emit
-from trivet.ir.constants import constant
+from trivet.ir.builder import current
 from trivet.ir.dims import Dim
-from trivet.ir.dtypes import ANY, BOOL, FLOAT, INTEGER, NUMBER, Array, DType
-from trivet.ir.graph import Node, Role, TensorType, Value
-from trivet.ir.indices import Index
-from trivet.kir import elementary, narrow, semantics
+from trivet.ir.dtypes import ANY, FLOAT, INTEGER, NUMBER, Array
+from trivet.ir.graph import Value
+from trivet.kir import elementary, semantics
 from trivet.kir.builder import KernelBuilder
 from trivet.kir.nodes import Expr
-from trivet.ops.broadcasting import broadcast_to, common_shape
-from trivet.ops.contract import Lowered, Site, check_dtype, check_shape
-from trivet.ops.conversions import convert, widened
+from trivet.ops.pointwise import Elementwise, Select
 
 _HIGHEST_DEGREE = 4
 """Of a power of a size that stays a formula."""
 
 
-class Elementwise(Lowered):
-    """An op whose operands have one dtype and one shape.
-
-    `evaluate` and `scalar` see narrow types widened, and their result is rounded afterwards.
-    `on_dims` folds shape arithmetic, and may give None where it cannot.
-    """
-
-    role = Role.ELEMENTWISE
-
-    def __init__(
-        self,
-        name: str,
-        *,
-        accepts: frozenset[DType],
-        evaluate: Callable[..., Any],
-        scalar: Callable[..., Expr],
-        exact: bool = False,
-        returns: DType | None = None,
-        on_dims: Callable[..., Dim | None] | None = None,
-    ) -> None:
-        super().__init__(name)
-        self.accepts, self.returns, self.folds = accepts, returns, exact
-        self._evaluate, self._scalar, self._on_dims = evaluate, scalar, on_dims
-
-    def __call__(self, *operands: Value | float) -> Value:
-        return emit(self, *_aligned(*_typed(*operands)))
-
-    def infer(self, *operands: TensorType) -> TensorType:
-        dtype = check_dtype(self, self.accepts, *operands)
-        for operand in operands[1:]:
-            check_shape(operand.shape, operands[0].shape, "an operand")
-        return TensorType(self.returns or dtype, operands[0].shape)
-
-    def evaluate(self, *operands: Array) -> Array:
-        dtype = dtypes.from_numpy(operands[-1].dtype)
-        result = self._evaluate(*map(widened, operands))
-        dtype = self.returns or dtype
-        if dtype in dtypes.COMPACT:
-            return convert.evaluate(np.asarray(result), dtype=dtype)
-        return np.asarray(result, dtype.numpy)
-
-    def evaluate_dims(self, *operands: Array) -> Array | None:
-        if self._on_dims is None:
-            return None
-        results = list(map(self._on_dims, *(operand.flat for operand in operands)))
-        return None if None in results else np.array(results, object).reshape(operands[0].shape)
-
-    def lower(self, site: Site, node: Node, index: Index) -> Expr:
-        result = self._scalar(site.k, *(site.read(x, index) for x in node.inputs))
-        dtype = node.output.dtype
-        return narrow.rounded(site.k, result, dtype) if dtype.is_narrow else result
-
-
-class Select(Elementwise):
-    def __call__(self, *operands: Value | float) -> Value:
-        condition, *choices = operands
-        assert isinstance(condition, Value)
-        return emit(self, *_aligned(condition, *_typed(*choices)))
-
-    def infer(self, *operands: TensorType) -> TensorType:
-        check_dtype(self, BOOL, operands[0])
-        check_shape(operands[0].shape, operands[1].shape, "the condition")
-        return super().infer(*operands[1:])
-
-
-def _typed(*operands: Value | float) -> list[Value]:
-    dtype = next(x.dtype for x in operands if isinstance(x, Value))
-    return [x if isinstance(x, Value) else constant(x, dtype) for x in operands]
-
-
-def _aligned(*operands: Value) -> list[Value]:
-    if all(x.shape == operands[0].shape for x in operands):
-        return list(operands)
-    shape = common_shape(*(x.shape for x in operands))
-    return [broadcast_to(x, shape) for x in operands]
-
-
 def _instruction(
-    name: str, op: str, on_dims: Callable[..., Dim | None] | None = None
+    name: str, op: str, on_dims: Callable[..., Dim | None] | None = None, **rules: Any
 ) -> Elementwise:
     """An op that is one op of kernel IR, whose definition it shares."""
     rule = semantics.OPS[op]
@@ -118,6 +37,7 @@ def _instruction(
         exact=True,
         returns=dtypes.boolean if rule.compares else None,
         on_dims=on_dims,
+        **rules,
     )
 
 
@@ -154,6 +74,10 @@ def _dims_equal(a: Dim, b: Dim) -> bool | None:
     )
 
 
+def _dims_differ(a: Dim, b: Dim) -> bool | None:
+    return None if (same := _dims_equal(a, b)) is None else not same
+
+
 def _flush(k: KernelBuilder, x: Expr) -> Expr:
     return k.select(abs(x) < float(np.finfo(x.dtype.numpy).tiny), 0.0, x)
 
@@ -162,19 +86,60 @@ def _flushed(x: Array) -> Array:
     return np.where(np.abs(x) < np.finfo(x.dtype).tiny, 0, x)
 
 
-add = _instruction("add", "add", operator.add)
-subtract = _instruction("subtract", "sub", operator.sub)
-multiply = _instruction("multiply", "mul", operator.mul)
-divide = _instruction("divide", "div", _on_naturals("//"))
-fma = _instruction("fma", "fma")
-negate = _instruction("negate", "neg", operator.neg)
-absolute = _instruction("absolute", "abs", lambda a: dims.maximum(a, -a))
-minimum = _instruction("minimum", "min", dims.minimum)
-maximum = _instruction("maximum", "max", dims.maximum)
-sqrt = _instruction("sqrt", "sqrt")
-floor = _instruction("floor", "floor")
-ceil = _instruction("ceil", "ceil")
-round_even = _instruction("round_even", "round")
+def _same(d: Value, *_: Value) -> Value:
+    return d
+
+
+def _opposite(d: Value, *_: Value) -> Value:
+    return -d
+
+
+def _flat(d: Value, *_: Value) -> None:
+    return None
+
+
+def _if_above(d: Value, a: Value, b: Value) -> Value:
+    """Operands that tie share the change."""
+    return select(less(b, a), d, select(equal(a, b), d * 0.5, 0))
+
+
+def _by_base(d: Value, x: Value, exponent: Value, y: Value) -> Value:
+    return d * (exponent * power(x, select(equal(exponent, 0), 1, exponent - 1)))
+
+
+def _by_exponent(d: Value, x: Value, exponent: Value, y: Value) -> Value:
+    return d * (log(select(equal(x, 0), 1, x)) * y)
+
+
+def _by_divisor(d: Value, a: Value, b: Value, rest: Value) -> Value:
+    return d * round_even((rest - a) / b)
+
+
+_PRODUCT_RULE = [lambda d, a, b, *_: d * b, lambda d, a, b, *_: a * d]
+_QUOTIENT_RULE = [lambda d, a, b, y: d / b, lambda d, a, b, y: d * -(y / b)]
+_LARGER = [lambda d, a, b, y: _if_above(d, a, b), lambda d, a, b, y: _if_above(d, b, a)]
+_SMALLER = [lambda d, a, b, y: _if_above(d, b, a), lambda d, a, b, y: _if_above(d, a, b)]
+
+add = _instruction("add", "add", operator.add, partials=[_same, _same], linear=[{0, 1}])
+subtract = _instruction(
+    "subtract", "sub", operator.sub, partials=[_same, _opposite], linear=[{0, 1}]
+)
+multiply = _instruction("multiply", "mul", operator.mul, partials=_PRODUCT_RULE, linear=[{0}, {1}])
+divide = _instruction("divide", "div", _on_naturals("//"), partials=_QUOTIENT_RULE, linear=[{0}])
+fma = _instruction("fma", "fma", partials=[*_PRODUCT_RULE, _same])
+negate = _instruction("negate", "neg", operator.neg, partials=[_opposite], linear=[{0}])
+absolute = _instruction(
+    "absolute",
+    "abs",
+    lambda a: dims.maximum(a, -a),
+    partials=[lambda d, x, y: select(less(x, 0), -d, d)],
+)
+minimum = _instruction("minimum", "min", dims.minimum, partials=_SMALLER)
+maximum = _instruction("maximum", "max", dims.maximum, partials=_LARGER)
+sqrt = _instruction("sqrt", "sqrt", derivative=lambda x, y: 0.5 / y)
+floor = _instruction("floor", "floor", partials=[_flat])
+ceil = _instruction("ceil", "ceil", partials=[_flat])
+round_even = _instruction("round_even", "round", partials=[_flat])
 bit_and = _instruction("and", "and")
 bit_or = _instruction("or", "or")
 bit_xor = _instruction("xor", "xor")
@@ -183,8 +148,8 @@ shift_left = _instruction("shift_left", "shl")
 shift_right = _instruction("shift_right", "shr")
 leading_zeros = _instruction("leading_zeros", "clz")
 equal = _instruction("equal", "eq", _dims_equal)
-not_equal = _instruction("not_equal", "ne")
-less = _instruction("less", "lt", lambda a, b: _dims_ordered(a + 1, b))
+not_equal = _instruction("not_equal", "ne", _dims_differ)
+less: Elementwise = _instruction("less", "lt", lambda a, b: _dims_ordered(a + 1, b))
 less_equal = _instruction("less_equal", "le", _dims_ordered)
 
 remainder = Elementwise(
@@ -194,6 +159,7 @@ remainder = Elementwise(
     scalar=elementary.remainder,
     exact=True,
     on_dims=_on_naturals("%"),
+    partials=[_same, _by_divisor],
 )
 """Has the sign of the dividend."""
 modulo = Elementwise(
@@ -203,6 +169,7 @@ modulo = Elementwise(
     scalar=elementary.modulo,
     exact=True,
     on_dims=_dims_modulo,
+    partials=[_same, _by_divisor],
 )
 """Has the sign of the divisor."""
 integer_power = Elementwise(
@@ -214,48 +181,60 @@ integer_power = Elementwise(
     on_dims=_dims_power,
 )
 
-select = Select(
+select: Select = Select(
     "select",
     accepts=ANY,
     evaluate=np.where,
     scalar=KernelBuilder.select,
     exact=True,
     on_dims=lambda condition, a, b: a if condition else b,
+    partials=[_flat, lambda d, c, *_: select(c, d, 0), lambda d, c, *_: select(c, 0, d)],
+    linear=[{1, 2}],
 )
-flush = Elementwise("flush", accepts=FLOAT, evaluate=_flushed, scalar=_flush, exact=True)
+flush = Elementwise(
+    "flush", accepts=FLOAT, evaluate=_flushed, scalar=_flush, exact=True, partials=[_same]
+)
+stop_gradient = Elementwise(
+    "stop_gradient",
+    accepts=FLOAT,
+    evaluate=np.positive,
+    scalar=lambda k, x: x,
+    exact=True,
+    partials=[_flat],
+)
 
-exp = Elementwise("exp", accepts=FLOAT, evaluate=np.exp, scalar=elementary.exp)
-expm1 = Elementwise("expm1", accepts=FLOAT, evaluate=np.expm1, scalar=elementary.expm1)
-log = Elementwise("log", accepts=FLOAT, evaluate=np.log, scalar=elementary.log)
-log1p = Elementwise("log1p", accepts=FLOAT, evaluate=np.log1p, scalar=elementary.log1p)
-power = Elementwise("power", accepts=FLOAT, evaluate=np.power, scalar=elementary.power)
-sin = Elementwise("sin", accepts=FLOAT, evaluate=np.sin, scalar=elementary.sin)
-cos = Elementwise("cos", accepts=FLOAT, evaluate=np.cos, scalar=elementary.cos)
-atan = Elementwise("atan", accepts=FLOAT, evaluate=np.arctan, scalar=elementary.atan)
-tan = Elementwise("tan", accepts=FLOAT, evaluate=np.tan, scalar=elementary.tan)
-asin = Elementwise("asin", accepts=FLOAT, evaluate=np.arcsin, scalar=elementary.asin)
-acos = Elementwise("acos", accepts=FLOAT, evaluate=np.arccos, scalar=elementary.acos)
-sinh = Elementwise("sinh", accepts=FLOAT, evaluate=np.sinh, scalar=elementary.sinh)
-cosh = Elementwise("cosh", accepts=FLOAT, evaluate=np.cosh, scalar=elementary.cosh)
-asinh = Elementwise("asinh", accepts=FLOAT, evaluate=np.arcsinh, scalar=elementary.asinh)
-acosh = Elementwise("acosh", accepts=FLOAT, evaluate=np.arccosh, scalar=elementary.acosh)
-atanh = Elementwise("atanh", accepts=FLOAT, evaluate=np.arctanh, scalar=elementary.atanh)
-tanh = Elementwise("tanh", accepts=FLOAT, evaluate=np.tanh, scalar=elementary.tanh)
-erf = Elementwise(
-    "erf", accepts=FLOAT, evaluate=np.frompyfunc(math.erf, 1, 1), scalar=elementary.erf
+
+def _function(name: str, evaluate: Callable[..., Any], **rules: Any) -> Elementwise:
+    scalar = getattr(elementary, name)
+    return Elementwise(name, accepts=FLOAT, evaluate=evaluate, scalar=scalar, **rules)
+
+
+exp = _function("exp", np.exp, derivative=lambda x, y: y)
+expm1 = _function("expm1", np.expm1, derivative=lambda x, y: y + 1)
+log = _function("log", np.log, partials=[lambda d, x, y: d / x])
+log1p = _function("log1p", np.log1p, partials=[lambda d, x, y: d / (x + 1)])
+power = _function("power", np.power, partials=[_by_base, _by_exponent])
+sin = _function("sin", np.sin, derivative=lambda x, y: cos(x))
+cos: Elementwise = _function("cos", np.cos, derivative=lambda x, y: -sin(x))
+tan = _function("tan", np.tan, derivative=lambda x, y: 1 + y * y)
+asin = _function("asin", np.arcsin, derivative=lambda x, y: 1 / sqrt((1 - x) * (1 + x)))
+acos = _function("acos", np.arccos, derivative=lambda x, y: -1 / sqrt((1 - x) * (1 + x)))
+atan = _function("atan", np.arctan, derivative=lambda x, y: 1 / (1 + x * x))
+sinh = _function("sinh", np.sinh, derivative=lambda x, y: cosh(x))
+cosh: Elementwise = _function("cosh", np.cosh, derivative=lambda x, y: sinh(x))
+tanh = _function("tanh", np.tanh, derivative=lambda x, y: 1 - y * y)
+asinh = _function("asinh", np.arcsinh, derivative=lambda x, y: 1 / sqrt(x * x + 1))
+acosh = _function("acosh", np.arccosh, derivative=lambda x, y: 1 / sqrt((x - 1) * (x + 1)))
+atanh = _function("atanh", np.arctanh, derivative=lambda x, y: 1 / ((1 - x) * (1 + x)))
+erf = _function(
+    "erf",
+    np.frompyfunc(math.erf, 1, 1),
+    derivative=lambda x, y: exp(-x * x) * (2 / math.sqrt(math.pi)),
 )
-logistic = Elementwise(
-    "logistic",
-    accepts=FLOAT,
-    evaluate=lambda x: np.exp(-np.logaddexp(0, -x)),
-    scalar=elementary.logistic,
+logistic = _function(
+    "logistic", lambda x: np.exp(-np.logaddexp(0, -x)), derivative=lambda x, y: y * (1 - y)
 )
-flushed_exp = Elementwise(
-    "flushed_exp",
-    accepts=FLOAT,
-    evaluate=lambda x: _flushed(np.exp(x)),
-    scalar=elementary.flushed_exp,
-)
+flushed_exp = _function("flushed_exp", lambda x: _flushed(np.exp(x)), derivative=lambda x, y: y)
 """`flush(exp(x))`, for an `x` that is not above 0."""
 
 

@@ -6,18 +6,20 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from trivet import ops
 from trivet.ir import dims, dtypes
 from trivet.ir.builder import current, emit
 from trivet.ir.dims import Dim
 from trivet.ir.dtypes import Array
-from trivet.ir.graph import Contract, InvalidNode, Node, Role, TensorType, Value
+from trivet.ir.graph import Contract, InvalidNode, Node, NoRule, Role, Tangents, TensorType, Value
 from trivet.ir.indices import Index, Shape
 from trivet.kir.nodes import Expr
 from trivet.ops.contract import Site, check_axis, check_dtype, check_shape, replaced
 from trivet.ops.control import bind
 from trivet.ops.conversions import convert
-from trivet.ops.reductions import SUM, Monoid, reduce
-from trivet.ops.views import View, broadcast, narrow, reshape
+from trivet.ops.elementwise import equal, select
+from trivet.ops.reductions import MAX, MIN, SUM, Monoid, reduce
+from trivet.ops.views import View, all_mapped, broadcast, full, iota, narrow, or_zeros, reshape
 
 
 class IndexOutOfRange(InvalidNode):
@@ -63,6 +65,20 @@ class Gather(View):
             for size, axis in zip(x.shape, node["axes"], strict=True)
         ]
         return site.read(x, tuple(source))
+
+    def tangent(self, node: Node, tangents: Tangents) -> Value:
+        return self(or_zeros(tangents[0], node.inputs[0]), node.inputs[1:], node["axes"])
+
+    def cotangents(self, node: Node, cotangent: Value, linear: Sequence[bool]) -> Tangents:
+        x, *positions = node.inputs
+        brief = list(map(_unrepeated, positions))
+        total = scatter(or_zeros(None, x), cotangent, brief, node["axes"], SUM)
+        return total, *[None] * len(positions)
+
+    def batched(self, node: Node, mapped: Sequence[bool], size: Dim) -> Value:
+        x, *positions = node.inputs
+        axes = _after_cases(node["axes"])
+        return self(x, all_mapped(positions, mapped[1:], size), (0, *axes) if mapped[0] else axes)
 
 
 class Scatter(Contract):
@@ -122,6 +138,35 @@ class Scatter(Contract):
         result.flat[places] = updates.ravel()[::-1][last]
         return result
 
+    def tangent(self, node: Node, tangents: Tangents) -> Value:
+        (x, updates, *positions), axes, by = node.inputs, node["axes"], node["by"]
+        old, new = map(or_zeros, tangents, (x, updates))
+        if by in (None, SUM):
+            return self(old, new, positions, axes, by)
+        if by not in (MAX, MIN):
+            raise NoRule
+        kept, taken = equal(x, node.output), equal(updates, _picked(node, node.output))
+        count = self(convert(kept, x.dtype), convert(taken, x.dtype), positions, axes, SUM)
+        return self(select(kept, old, 0), select(taken, new, 0), positions, axes, SUM) / count
+
+    def cotangents(self, node: Node, cotangent: Value, linear: Sequence[bool]) -> Tangents:
+        (x, updates, *positions), axes = node.inputs, node["axes"]
+        if node["by"] not in (None, SUM):
+            raise NoRule
+        old, new = cotangent, _picked(node, cotangent)
+        if node["by"] is None:  # of the updates that meet, the last is all that is left
+            old = self(cotangent, or_zeros(None, updates), positions, axes)
+            numbers = reshape(iota(updates.type.count), updates.shape)
+            last = self(full(x.shape, 0, dtypes.i64), numbers, positions, axes)
+            new = select(equal(_picked(node, last), numbers), new, 0)
+        return old, new, *[None] * len(positions)
+
+    def batched(self, node: Node, mapped: Sequence[bool], size: Dim) -> Value:
+        x, updates = all_mapped(node.inputs[:2], mapped[:2], size)
+        pairs = zip(node.inputs[2:], mapped[2:], strict=True)
+        positions = [p if has else reshape(p, (1, *p.shape)) for p, has in pairs]
+        return self(x, updates, positions, (0, *_after_cases(node["axes"])), node["by"])
+
 
 class Update(Contract):
     """The first operand with a block replaced by the second. It works in place where it can."""
@@ -143,6 +188,19 @@ class Update(Contract):
         result = x.copy()
         result[tuple(slice(s, s + n) for s, n in zip(starts, block.shape, strict=True))] = block
         return result
+
+    def tangent(self, node: Node, tangents: Tangents) -> Value:
+        x, block = map(or_zeros, tangents, node.inputs)
+        return self(x, block, node["starts"])
+
+    def cotangents(self, node: Node, cotangent: Value, linear: Sequence[bool]) -> Tangents:
+        block, starts = node.inputs[1], node["starts"]
+        inside = ops.slice(cotangent, starts, block.shape, [1] * block.rank)
+        return self(cotangent, or_zeros(None, block), starts), inside
+
+    def batched(self, node: Node, mapped: Sequence[bool], size: Dim) -> Value:
+        x, block = all_mapped(node.inputs, mapped, size)
+        return self(x, block, (0, *node["starts"]))
 
 
 class TruePositions(Contract):
@@ -182,6 +240,25 @@ def take(x: Value, positions: Value, axis: int) -> Value:
         return reshape(narrow(x, axis, position if position >= 0 else size + position, 1), shape)
     spread = broadcast(positions, shape, range(axis, axis + positions.rank))
     return gather(x, [spread], [*range(axis), None, *range(axis + positions.rank, len(shape))])
+
+
+def _picked(node: Node, x: Value) -> Value:
+    """The elements of `x` at the places that a scatter writes to."""
+    _, updates, *positions = node.inputs
+    return gather(x, [ops.broadcast_to(p, updates.shape) for p in positions], node["axes"])
+
+
+def _unrepeated(position: Value) -> Value:
+    """With a length of 1 along the axes that it is a broadcast along."""
+    made = position.made_by(broadcast)
+    if made is None or list(made["axes"]) != sorted(made["axes"]):
+        return position
+    shape = [size if axis in made["axes"] else 1 for axis, size in enumerate(position.shape)]
+    return reshape(made.inputs[0], shape)
+
+
+def _after_cases(axes: Sequence[int | None]) -> tuple[int | None, ...]:
+    return tuple(None if axis is None else axis + 1 for axis in axes)
 
 
 def _check_axes(x: TensorType, shape: Shape, indices: int, axes: Sequence[int | None]) -> None:

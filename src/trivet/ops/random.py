@@ -12,7 +12,7 @@ from trivet.ir.dtypes import Array, DType
 from trivet.kir import semantics
 from trivet.kir.builder import KernelBuilder
 from trivet.kir.nodes import Expr
-from trivet.ops.elementwise import Elementwise
+from trivet.ops.pointwise import Elementwise
 
 _ROTATIONS = ((13, 15, 26, 6), (17, 29, 16, 24))
 _PARITY = 0x1BD11BDA

@@ -6,24 +6,24 @@ import functools
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 
+from trivet import ops
 from trivet.ir import dims, dtypes
 from trivet.ir.builder import MOST_AXES, current, emit
 from trivet.ir.dims import Dim
 from trivet.ir.dtypes import Array, DType
-from trivet.ir.graph import InvalidNode, Node, Role, TensorType, Value
+from trivet.ir.graph import Node, NoRule, Role, Tangents, TensorType, Value
 from trivet.ir.indices import Index, Shape
 from trivet.kir import elementary, semantics
 from trivet.kir.nodes import Expr
 from trivet.kir.summation import SUM_BLOCK, SUM_LANES, tree
 from trivet.ops.contract import Lowered, Site, check_axis, check_dtype, replaced
 from trivet.ops.conversions import convert
-from trivet.ops.elementwise import add, maximum, minimum, multiply
-from trivet.ops.views import full, narrow, reshape
+from trivet.ops.elementwise import add, equal, exp, maximum, minimum, multiply, select
+from trivet.ops.views import broadcast, flip, full, narrow, reshape
+from trivet.ops.windows import under_last_taps, under_window, unfolded, window_counts, windows
 
 
 @dataclass(frozen=True)
@@ -127,6 +127,18 @@ class Reduce(Lowered):
             return _ordered_sum(site, x.dtype, x.shape[axis], element)
         return fold_over(site, by, x.dtype, x.shape[axis : axis + 1], element)
 
+    def tangent(self, node: Node, tangents: Tangents) -> Value:
+        (x,), (change,) = node.inputs, filter(None, tangents)
+        return _tangent(node["by"], x, node.output, change, [node["axis"]])
+
+    def cotangents(self, node: Node, cotangent: Value, linear: Sequence[bool]) -> Tangents:
+        if node["by"] is not SUM:
+            raise NoRule
+        return [_repeated(cotangent, node.inputs[0], [node["axis"]])]
+
+    def batched(self, node: Node, mapped: Sequence[bool], size: Dim) -> Value:
+        return self(node.inputs[0], node["by"], [node["axis"] + 1])
+
 
 class ReduceWindow(Lowered):
     """Joins the elements under each position of a window that lies wholly inside the operand."""
@@ -159,9 +171,53 @@ class ReduceWindow(Lowered):
 
         return fold_over(site, node["by"], x.dtype, node["window"], element)
 
+    def tangent(self, node: Node, tangents: Tangents) -> Value:
+        (x,), (change,) = node.inputs, filter(None, tangents)
+        sliding = node["window"], node["strides"], node["dilations"]
+        if node["by"] is SUM:
+            return self(change, SUM, *sliding)
+        x, change = (unfolded(y, *sliding) for y in (x, change))
+        return _tangent(node["by"], x, node.output, change, [x.rank - 1])
+
+    def cotangents(self, node: Node, cotangent: Value, linear: Sequence[bool]) -> Tangents:
+        if node["by"] is not SUM:
+            raise NoRule
+        window, dilations = node["window"], node["dilations"]
+        placed = under_last_taps(
+            cotangent, node.inputs[0].shape, window, node["strides"], dilations
+        )
+        return [self(placed, SUM, window, [1] * len(window), dilations)]
+
+    def batched(self, node: Node, mapped: Sequence[bool], size: Dim) -> Value:
+        sliding = ((1, *node[name]) for name in ("window", "strides", "dilations"))
+        return self(node.inputs[0], node["by"], *sliding)
+
 
 reduce = Reduce("reduce")
 reduce_window = ReduceWindow("reduce_window")
+
+
+def _tangent(by: Monoid, x: Value, y: Value, change: Value, axes: Sequence[int]) -> Value:
+    """Of `y`, which joins `x` along one axis. Elements that tie for an extreme share it."""
+    if by is LOG_SUM:
+        change *= exp(x - _repeated(y, x, axes))
+    elif by is PRODUCT:  # by the product of the others, since dividing fails at a zero
+        change *= _products_before(x, *axes) * flip(_products_before(flip(x, axes), *axes), axes)
+    elif by is not SUM:
+        chosen = equal(x, _repeated(y, x, axes))
+        count = reduce(convert(chosen, x.dtype), SUM, axes)
+        return reduce(select(chosen, change, 0), SUM, axes) / count
+    return reduce(change, SUM, axes)
+
+
+def _products_before(x: Value, axis: int) -> Value:
+    none = (0,) * x.rank
+    shifted = ops.views.cut(ops.pad(x, replaced(none, axis, 1), none, 1), x.shape)
+    return ops.cumulate(shifted, PRODUCT, axis)
+
+
+def _repeated(y: Value, like: Value, axes: Sequence[int]) -> Value:
+    return broadcast(y, like.shape, [axis for axis in range(like.rank) if axis not in axes])
 
 
 def mean(x: Value, axes: Sequence[int], keep: bool = False) -> Value:
@@ -176,43 +232,6 @@ def mean(x: Value, axes: Sequence[int], keep: bool = False) -> Value:
     return convert(
         reduce(wide, SUM, axes, keep) / convert(current().dims(count), wide.dtype), x.dtype
     )
-
-
-def window_counts(shape: Shape, window: Shape, strides: Shape, dilations: Shape) -> Shape:
-    """How many positions a window has along each axis."""
-    if not len(shape) == len(window) == len(strides) == len(dilations):
-        raise InvalidNode(f"the window, strides and dilations must each have {len(shape)} axes")
-    if not all(dims.at_most(1, number) for number in (*strides, *dilations)):
-        raise InvalidNode("strides and dilations must be at least 1")
-    counts = []
-    for size, taps, stride, dilation in zip(shape, window, strides, dilations, strict=True):
-        if taps == 1:
-            counts.append(dims.ceil_div(size, stride))
-            continue
-        span = (taps - 1) * dilation + 1
-        current().require(1, "<=", taps, "the window")
-        current().require(span, "<=", size, "the span of the window")
-        counts.append(dims.floor_div(size - span, stride) + 1)
-    return tuple(counts)
-
-
-def under_window(position: Index, tap: Index, strides: Shape, dilations: Shape) -> Index:
-    steps = zip(position, strides, tap, dilations, strict=True)
-    return tuple(p * stride + t * dilation for p, stride, t, dilation in steps)
-
-
-def windows(
-    x: Array, window: Sequence[int], strides: Sequence[int], dilations: Sequence[int]
-) -> Array:
-    """A view of `x` with an axis for each position and then one for each tap."""
-    if x.size == 0:
-        spans = zip(x.shape, window, strides, dilations, strict=True)
-        return np.zeros(
-            [*((n - (w - 1) * d - 1) // s + 1 for n, w, s, d in spans), *window], x.dtype
-        )
-    view: Any = sliding_window_view
-    spanned = view(x, [(w - 1) * d + 1 for w, d in zip(window, dilations, strict=True)])
-    return np.asarray(spanned[tuple(slice(None, None, step) for step in (*strides, *dilations))])
 
 
 def fold_over(

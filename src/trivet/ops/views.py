@@ -8,15 +8,16 @@ from typing import Any
 
 import numpy as np
 
+from trivet import ops
 from trivet.ir import dims, dtypes, indices
 from trivet.ir.builder import current, emit
 from trivet.ir.constants import constant
 from trivet.ir.dims import Dim
 from trivet.ir.dtypes import Array, DType
-from trivet.ir.graph import InvalidNode, Node, Role, TensorType, Value
+from trivet.ir.graph import InvalidNode, Node, Role, Tangents, TensorType, Value
 from trivet.ir.indices import Index, Shape
 from trivet.kir.nodes import Expr
-from trivet.ops.contract import Lowered, Site, check_axis, check_dtype, check_shape, replaced
+from trivet.ops.contract import Lowered, Site, check_axis, check_shape, replaced
 
 
 class View(Lowered):
@@ -36,6 +37,12 @@ class Reindex(View):
 
     def lower(self, site: Site, node: Node, index: Index) -> Expr:
         return site.read(node.inputs[0], self.source(node, index))
+
+    def tangent(self, node: Node, tangents: Tangents) -> Value:
+        (result,) = current().add(
+            self, [*filter(None, tangents)], node.attributes, node.output.type
+        )
+        return result
 
 
 class Permutation(Reindex):
@@ -68,6 +75,12 @@ class Reshape(Permutation):
     def destination(self, node: Node, index: Index) -> Index:
         return indices.reshaped(index, node.inputs[0].shape, node.output.shape)
 
+    def cotangents(self, node: Node, cotangent: Value, linear: Sequence[bool]) -> Tangents:
+        return [self(cotangent, node.inputs[0].shape)]
+
+    def batched(self, node: Node, mapped: Sequence[bool], size: Dim) -> Value:
+        return self(node.inputs[0], (size, *node["shape"]))
+
 
 class Transpose(Permutation):
     """Axis `i` of the result is axis `order[i]` of the operand."""
@@ -88,6 +101,12 @@ class Transpose(Permutation):
 
     def destination(self, node: Node, index: Index) -> Index:
         return tuple(index[axis] for axis in node["order"])
+
+    def cotangents(self, node: Node, cotangent: Value, linear: Sequence[bool]) -> Tangents:
+        return [self(cotangent, inverse(node["order"]))]
+
+    def batched(self, node: Node, mapped: Sequence[bool], size: Dim) -> Value:
+        return self(node.inputs[0], (0, *(axis + 1 for axis in node["order"])))
 
 
 class Broadcast(Reindex):
@@ -112,6 +131,15 @@ class Broadcast(Reindex):
     def source(self, node: Node, index: Index) -> Index:
         return tuple(index[axis] for axis in node["axes"])
 
+    def cotangents(self, node: Node, cotangent: Value, linear: Sequence[bool]) -> Tangents:
+        kept = sorted(node["axes"])
+        total = ops.reduce(cotangent, ops.SUM, [n for n in range(cotangent.rank) if n not in kept])
+        return [transpose(total, [kept.index(axis) for axis in node["axes"]])]
+
+    def batched(self, node: Node, mapped: Sequence[bool], size: Dim) -> Value:
+        axes = 0, *(axis + 1 for axis in node["axes"])
+        return self(node.inputs[0], (size, *node["shape"]), axes)
+
 
 class Stretch(Reindex):
     """Repeats along each axis that turns out to be 1 at run time. The others are as in `shape`."""
@@ -134,6 +162,20 @@ class Stretch(Reindex):
         return tuple(
             i if size == wanted else i * dims.is_nonzero(size - 1) for i, size, wanted in axes
         )
+
+    def cotangents(self, node: Node, cotangent: Value, linear: Sequence[bool]) -> Tangents:
+        (x,), ones = node.inputs, (1,) * cotangent.rank
+        axes = [n if x.shape[n] == size else None for n, size in enumerate(cotangent.shape)]
+        positions = [
+            reshape(iota(size), replaced(ones, n, size)) * current().dims(dims.is_nonzero(last))
+            for n, size in enumerate(cotangent.shape)
+            for last in [x.shape[n] - 1]
+            if axes[n] is None
+        ]
+        return [ops.scatter(or_zeros(None, x), cotangent, positions, axes, ops.SUM)]
+
+    def batched(self, node: Node, mapped: Sequence[bool], size: Dim) -> Value:
+        return self(node.inputs[0], (size, *node["shape"]))
 
 
 class Slice(Reindex):
@@ -165,85 +207,12 @@ class Slice(Reindex):
         cuts = zip(node["starts"], node["steps"], index, strict=True)
         return tuple(start + step * position for start, step, position in cuts)
 
+    def cotangents(self, node: Node, cotangent: Value, linear: Sequence[bool]) -> Tangents:
+        return [ops.spread(cotangent, node["starts"], node.inputs[0].shape, node["steps"])]
 
-class Pad(View):
-    """Adds `before` and `after` copies of a scalar along each axis. Neither is negative."""
-
-    def __call__(
-        self, x: Value, before: Sequence[Dim], after: Sequence[Dim], fill: Value | float = 0
-    ) -> Value:
-        if {*before, *after} <= {0}:
-            return x
-        fill = fill if isinstance(fill, Value) else constant(fill, x.dtype)
-        return emit(self, x, fill, before=tuple(before), after=tuple(after))
-
-    def infer(self, x: TensorType, fill: TensorType, *, before: Shape, after: Shape) -> TensorType:
-        check_shape(fill.shape, (), "the fill value")
-        if not len(before) == len(after) == x.rank:
-            raise InvalidNode(f"padding must be given for each of {x.rank} axes")
-        for amount in (*before, *after):
-            current().require(0, "<=", amount, "the padding")
-        shape = tuple(map(dims.total, zip(before, x.shape, after, strict=True)))
-        return TensorType(check_dtype(self, dtypes.ANY, x, fill), shape)
-
-    def evaluate(
-        self, x: Array, fill: Array, *, before: Sequence[int], after: Sequence[int]
-    ) -> Array:
-        padded = np.full(np.sum([before, x.shape, after], axis=0), fill, x.dtype)
-        padded[tuple(builtins.slice(b, b + n) for b, n in zip(before, x.shape, strict=True))] = x
-        return padded
-
-    def lower(self, site: Site, node: Node, index: Index) -> Expr:
-        x, fill = node.inputs
-        inner = tuple(i - before for i, before in zip(index, node["before"], strict=True))
-        margins = [i for i, before in zip(inner, node["before"], strict=True) if before != 0]
-        ends = zip(inner, x.shape, node["after"], strict=True)
-        margins += [size - 1 - i for i, size, after in ends if after != 0]
-        return site.where(
-            margins, x.dtype, lambda: site.read(x, inner), lambda: site.read(fill, ())
-        )
-
-
-class Concat(View):
-    WIDEST = 64
-    """More parts are joined in stages, as LLVM's time grows faster than a kernel's operands."""
-
-    def __call__(self, parts: Sequence[Value], axis: int) -> Value:
-        axis = check_axis(axis, parts[0].rank)
-        self.infer(*(part.type for part in parts), axis=axis)
-        parts = [part for part in parts if part.shape[axis] != 0] or parts[:1]
-        while len(parts) > (most := self.WIDEST):
-            parts = [self(parts[i : i + most], axis) for i in range(0, len(parts), most)]
-        return parts[0] if len(parts) == 1 else emit(self, *parts, axis=axis)
-
-    def infer(self, *parts: TensorType, axis: int) -> TensorType:
-        first = parts[0].shape
-        for part in parts[1:]:
-            if part.rank != len(first):
-                raise InvalidNode(f"a part has {part.rank} axes, but must have {len(first)}")
-            check_shape(part.shape, replaced(first, axis, part.shape[axis]), "a part")
-        length = dims.total(part.shape[axis] for part in parts)
-        return TensorType(check_dtype(self, dtypes.ANY, *parts), replaced(first, axis, length))
-
-    def evaluate(self, *parts: Array, axis: int) -> Array:
-        return np.concatenate(parts, axis)
-
-    def lower(self, site: Site, node: Node, index: Index) -> Expr:
-        axis = node["axis"]
-
-        def among(parts: Sequence[Value], position: Dim) -> Expr:
-            if len(parts) == 1:
-                return site.read(parts[0], replaced(index, axis, position))
-            first, second = parts[: len(parts) // 2], parts[len(parts) // 2 :]
-            length = dims.total(part.shape[axis] for part in first)
-            return site.where(
-                [length - 1 - position],
-                node.output.dtype,
-                lambda: among(first, position),
-                lambda: among(second, position - length),
-            )
-
-        return among(node.inputs, index[axis])
+    def batched(self, node: Node, mapped: Sequence[bool], size: Dim) -> Value:
+        (x,), starts, steps = node.inputs, node["starts"], node["steps"]
+        return self(x, (0, *starts), (size, *node["shape"]), (1, *steps))
 
 
 class Iota(View):
@@ -267,8 +236,6 @@ transpose = Transpose("transpose")
 broadcast = Broadcast("broadcast")
 stretch = Stretch("stretch")
 slice = Slice("slice")
-pad = Pad("pad")
-concat = Concat("concat")
 iota = Iota("iota")
 
 
@@ -304,5 +271,27 @@ def narrow(x: Value, axis: int, start: Dim, length: Dim) -> Value:
     return slice(x, starts, replaced(x.shape, axis, length), (1,) * x.rank)
 
 
+def cut(x: Value, shape: Sequence[Dim]) -> Value:
+    """The first elements along each axis, of which whoever calls it knows that there are enough."""
+    return slice(x, [0] * x.rank, shape, [1] * x.rank)
+
+
+def flip(x: Value, axes: Sequence[int]) -> Value:
+    starts = [size - 1 if axis in axes and size != 0 else 0 for axis, size in enumerate(x.shape)]
+    return slice(x, starts, x.shape, [-1 if axis in axes else 1 for axis in range(x.rank)])
+
+
 def full(shape: Sequence[Dim], fill: float, dtype: DType) -> Value:
     return broadcast(constant(fill, dtype), shape, ())
+
+
+def or_zeros(tangent: Value | None, like: Value) -> Value:
+    return full(like.shape, 0, like.dtype) if tangent is None else tangent
+
+
+def all_mapped(operands: Sequence[Value], mapped: Sequence[bool], size: Dim) -> list[Value]:
+    """The operands, each with a first axis of cases. Those that lack it are the same in all."""
+    return [
+        x if has else broadcast(x, (size, *x.shape), range(1, x.rank + 1))
+        for x, has in zip(operands, mapped, strict=True)
+    ]

@@ -20,7 +20,7 @@ from trivet.ir.dims import Dim
 from trivet.ir.dtypes import Array
 from trivet.ir.graph import Node, Role, TensorType, Value
 from trivet.ir.indices import Shape
-from trivet.ops import elementwise, views
+from trivet.ops import elementwise, joins, views
 from trivet.ops.contract import Composite, check_dtype, replaced
 from trivet.ops.contractions import Product, Window, dot
 
@@ -168,4 +168,4 @@ def _every(x: Value, axis: int, count: Dim, step: int, first: int) -> Value:
 
 def _stack(parts: Sequence[Value], axis: int) -> Value:
     shape = (*parts[0].shape[:axis], 1, *parts[0].shape[axis:])
-    return views.concat([views.reshape(part, shape) for part in parts], axis)
+    return joins.concat([views.reshape(part, shape) for part in parts], axis)

@@ -12,7 +12,8 @@ from trivet import ops
 from trivet.ir import dims, dtypes
 from trivet.ir.dtypes import Array, DType
 from trivet.ir.graph import Graph, Node, Value
-from trivet.ops.contractions import SMALL_WEIGHT, Conv, integer_conv, integer_dot
+from trivet.ops.contractions import SMALL_WEIGHT, integer_dot
+from trivet.ops.convolutions import Conv, integer_conv
 from trivet.ops.quantized import fits_a_byte
 from trivet.ops.views import Reindex
 from trivet.passes.algebra import again

@@ -12,7 +12,7 @@ from trivet import ops
 from trivet.ir import dims, indices
 from trivet.ir.dims import Dim
 from trivet.ir.graph import Node, Role, Value
-from trivet.ops.contractions import Conv
+from trivet.ops.convolutions import Conv
 from trivet.ops.views import Permutation, Reindex
 
 _DEEPEST = 20

@@ -10,7 +10,8 @@ from trivet import ops
 from trivet.ir import dims, dtypes, indices
 from trivet.ir.builder import emit
 from trivet.ir.graph import Contract, Graph, Node, Value
-from trivet.ops.contractions import LARGEST_FACTOR, integer_conv, integer_dot
+from trivet.ops.contractions import LARGEST_FACTOR, integer_dot
+from trivet.ops.convolutions import integer_conv
 from trivet.ops.quantized import dequantize, fits_a_byte
 from trivet.ops.views import Reindex
 from trivet.passes.algebra import again

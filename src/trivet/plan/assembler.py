@@ -94,12 +94,12 @@ class _Assembler:
         self._steps(schedule.steps)
         results = [
             Result(
-                Port(self._address(storage), tuple(map(self._size, value.shape))),
+                Port(self._address(storage), tuple(map(self._size, output.shape))),
                 known=storage not in arena.places,
                 state=module.states.get(position),
             )
-            for position, (value, storage) in enumerate(
-                zip(module.graph.outputs, schedule.outputs, strict=True)
+            for position, (output, storage) in enumerate(
+                zip(module.output_types, schedule.outputs, strict=True)
             )
         ]
         for position in self._jumps:
@@ -110,7 +110,7 @@ class _Assembler:
             registers=np.array(self._first, np.int64),
             inputs=tuple(inputs),
             results=tuple(results),
-            output_dtypes=tuple(value.dtype.numpy for value in module.graph.outputs),
+            output_dtypes=tuple(output.dtype.numpy for output in module.output_types),
             segments=tuple(segments),
             constants=pack(
                 {r: s for s, r in self._addresses.items() if s.home is Home.CONSTANT}, keeper

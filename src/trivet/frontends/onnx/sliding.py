@@ -11,7 +11,8 @@ from trivet.ir import dims
 from trivet.ir.builder import current
 from trivet.ir.dims import Dim
 from trivet.ir.graph import InvalidNode, Value
-from trivet.ops.reductions import Monoid, window_counts
+from trivet.ops.reductions import Monoid
+from trivet.ops.windows import window_counts
 
 _MOST_TAPS = 1 << 20
 """Of a window over padding, which takes no memory, so that no other limit bounds its work."""

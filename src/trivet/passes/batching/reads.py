@@ -15,8 +15,8 @@ from trivet.ir.dims import Dim, Symbol
 from trivet.ir.graph import Contract, Node, Role, Value
 from trivet.ir.indices import Index, Shape
 from trivet.ops.contract import replaced
-from trivet.ops.reductions import under_window
 from trivet.ops.views import Reindex
+from trivet.ops.windows import under_window
 from trivet.passes.patterns import uniform
 
 Read = tuple[Value, Index]

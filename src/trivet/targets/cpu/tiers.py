@@ -8,7 +8,8 @@ from functools import partial
 from trivet import ops
 from trivet.ir import dtypes
 from trivet.kir import semantics
-from trivet.ops.contractions import integer_conv, integer_dot
+from trivet.ops.contractions import integer_dot
+from trivet.ops.convolutions import integer_conv
 from trivet.plan.providers import Isa, Provider, Tier
 from trivet.targets import generic
 from trivet.targets.cpu.isas import ISAS

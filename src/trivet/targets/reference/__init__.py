@@ -82,8 +82,13 @@ def evaluate(
     No value whose size depends on data may take more than `limit` bytes.
     """
     shapes = {p.name: x.shape for p, x in zip(module.parameters, inputs, strict=True)}
+    parts = [np.stack([x.real, x.imag], -1) if x.dtype.kind == "c" else x for x in inputs]
     with np.errstate(all="ignore"):
-        return _Evaluator(module, shapes, wide, limit, context).graph(module.graph, inputs)
+        results = _Evaluator(module, shapes, wide, limit, context).graph(module.graph, parts)
+    for position in module.complex_outputs:
+        pairs = np.ascontiguousarray(results[position])
+        results[position] = pairs.view(f"c{2 * pairs.itemsize}")[..., 0]
+    return results
 
 
 def free_sizes(module: Module, shapes: arguments.Shapes) -> dict[Symbol, int]:

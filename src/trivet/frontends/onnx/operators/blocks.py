@@ -13,8 +13,8 @@ from trivet.ir import dims
 from trivet.ir.builder import current
 from trivet.ir.dims import Dim
 from trivet.ir.graph import InvalidNode, Value
-from trivet.ops.reductions import window_counts
 from trivet.ops.views import inverse
+from trivet.ops.windows import window_counts
 
 _ORDERS = {"DCR": (0, 1, 3, 2, 4, 5), "CRD": (0, 1, 4, 2, 5, 3)}
 """From channels-last with its depth split in three, to `[batch, y, row, x, column, channel]`."""

@@ -17,7 +17,7 @@ from trivet.ir.builder import current
 from trivet.ir.dims import Dim
 from trivet.ir.graph import InvalidNode, Value
 from trivet.ops.contract import replaced
-from trivet.ops.contractions import Conv
+from trivet.ops.convolutions import Conv
 
 
 @operator("Conv")

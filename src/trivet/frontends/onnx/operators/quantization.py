@@ -17,7 +17,8 @@ from trivet.ir.dtypes import DType
 from trivet.ir.graph import InvalidNode, Value
 from trivet.ops import quantized
 from trivet.ops.contract import check_shape, replaced
-from trivet.ops.contractions import integer_conv, integer_matmul
+from trivet.ops.contractions import integer_matmul
+from trivet.ops.convolutions import integer_conv
 
 
 def widened(x: Value) -> Value:

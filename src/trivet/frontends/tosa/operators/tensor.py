@@ -22,7 +22,8 @@ from trivet.ir.builder import emit
 from trivet.ir.dtypes import DType
 from trivet.ir.graph import Contract, Value
 from trivet.ops.contract import replaced
-from trivet.ops.contractions import integer_conv, integer_dot
+from trivet.ops.contractions import integer_dot
+from trivet.ops.convolutions import integer_conv
 from trivet.ops.elementwise import leading_zeros
 
 _Product = Callable[[Contract, Value, Value], Value]

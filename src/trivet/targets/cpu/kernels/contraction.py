@@ -13,7 +13,8 @@ from trivet import ops
 from trivet.ir import dims, indices
 from trivet.ir.dims import Dim
 from trivet.kir.summation import CONTRACTION_BLOCK
-from trivet.ops.contractions import Conv, Product
+from trivet.ops.contractions import Product
+from trivet.ops.convolutions import Conv
 from trivet.passes.groups import Group
 from trivet.plan.providers import Lowering, Query
 from trivet.targets.cpu.kernels import sharing

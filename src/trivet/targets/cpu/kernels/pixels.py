@@ -13,7 +13,7 @@ from trivet.ir.dims import Dim
 from trivet.ir.graph import Node
 from trivet.ir.indices import Index
 from trivet.kir.summation import CONTRACTION_BLOCK
-from trivet.ops.reductions import under_window
+from trivet.ops.windows import under_window
 from trivet.plan.providers import Lowering, Query
 from trivet.targets.cpu.kernels.panels import transpose
 from trivet.targets.cpu.kernels.tiles import each_block

@@ -1,0 +1,69 @@
+"""Ops that are defined outside the compiler: by a NumPy function, or by a graph of other ops."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, Protocol
+
+from trivet.ir.builder import current
+from trivet.ir.dims import Dim
+from trivet.ir.dtypes import DType
+from trivet.ir.graph import Contract, Node, Role, Tangents, TensorType, Value
+from trivet.ir.indices import Shape
+
+Options = tuple[tuple[str, Any], ...]
+
+
+class Definition(Protocol):
+    """An extension's rules are a contract's, for any number of results. Each may raise `NoRule`.
+
+    Where one does, that of the lowering is used if there is one.
+    """
+
+    @property
+    def name(self) -> str: ...
+
+    def on_host(self, node: Node) -> Sequence[Value]:
+        """The results by a host step, for a node that has no lowering."""
+
+    def tangents(self, node: Node, tangents: Tangents) -> Tangents: ...
+
+    def cotangents(self, node: Node, cotangents: Tangents, linear: Sequence[bool]) -> Tangents: ...
+
+    def batched(self, node: Node, mapped: Sequence[bool], size: Dim) -> Sequence[Value]: ...
+
+
+class Extension(Contract):
+    """Stays one node through the transforms. Expansion makes it its `lowering`, or a host step."""
+
+    role = Role.CONTROL
+
+    def __call__(
+        self,
+        definition: Definition,
+        operands: Sequence[Value],
+        options: Options,
+        results: Sequence[TensorType] | Callable[..., Sequence[Value]],
+    ) -> tuple[Value, ...]:
+        """`results` gives their types, or is a lowering that builds them from the operands."""
+        lowering = None
+        if callable(results):
+            with current().nested() as inner:
+                lowering = inner.finish(results(*(inner.input(x.type) for x in operands)))
+            operands, results = (*operands, *inner.captured), [y.type for y in lowering.outputs]
+        attributes = {
+            "definition": definition,
+            "options": options,
+            "lowering": lowering,
+            "dtypes": tuple(result.dtype for result in results),
+            "shapes": tuple(result.shape for result in results),
+        }
+        return current().add(self, operands, attributes)
+
+    def infer(
+        self, *operands: TensorType, dtypes: Sequence[DType], shapes: Sequence[Shape], **_: Any
+    ) -> tuple[TensorType, ...]:
+        return tuple(map(TensorType, dtypes, shapes))
+
+
+extension = Extension("extension")

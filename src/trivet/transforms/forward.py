@@ -1,0 +1,192 @@
+"""Forward-mode derivatives: a graph is replayed, and each node is followed by its tangent."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+
+from trivet import ops
+from trivet.ir import dims, dtypes
+from trivet.ir.builder import current
+from trivet.ir.graph import Graph, Node, NoRule, Role, Tangents, Value
+from trivet.ops.views import cut, or_zeros
+from trivet.transforms.replay import (
+    again,
+    branches,
+    inner_graph,
+    lacking,
+    placed,
+    present,
+    replay,
+    settled,
+)
+
+Pushed = tuple[Sequence[Value], Tangents]
+"""Results, and their tangents."""
+_FIX = "pass its operands through trivet.stop_gradient, or compute it another way."
+
+
+@dataclass(frozen=True)
+class Forward:
+    separate: bool = False
+    """Whether no node may mix results and tangents, so that the tangents can be transposed.
+
+    A loop then keeps its history, for a second loop that computes the tangents alone.
+    """
+
+    def push(
+        self,
+        graph: Graph,
+        inputs: Sequence[Value],
+        tangents: Tangents,
+        saved: Mapping[Value, Value] | None = None,
+    ) -> Pushed:
+        """`saved` has values of the graph that need not be computed again."""
+        values = dict(zip(graph.inputs, inputs, strict=True))
+        changes = dict(zip(graph.inputs, tangents, strict=True))
+        for node in graph.nodes:
+            made = again(node, [values.get(x, x) for x in node.inputs])
+            if saved and node.outputs and node.outputs[0] in saved:
+                made.outputs = (saved[node.output],)
+            results: Sequence[Value] = made.outputs
+            given = [changes.get(x) for x in node.inputs]
+            if any(given) and any(y.dtype.is_float for y in results):
+                with current().at(*node.origins):
+                    results, found = self._node(made, given)
+                changes.update(zip(node.outputs, found, strict=True))
+            values.update(zip(node.outputs, results, strict=True))
+        return [values.get(y, y) for y in graph.outputs], [changes.get(y) for y in graph.outputs]
+
+    def _node(self, node: Node, tangents: Tangents) -> Pushed:
+        rules = {ops.cond: self._cond, ops.scan: self._scan, ops.while_loop: self._while}
+        try:
+            if node.op in rules:
+                return rules[node.op](node, tangents)
+            if node.op is ops.extension:
+                return node.outputs, node["definition"].tangents(node, tangents)
+            return node.outputs, [node.op.tangent(node, tangents)]
+        except NoRule:
+            if (found := inner_graph(node)) is None:
+                raise lacking(node, "derivative", _FIX) from None
+        graph, more = found
+        return self.push(graph, [*node.inputs, *more], [*tangents, *[None] * len(more)])
+
+    def _moved(self, graph: Graph, moving: Sequence[object]) -> list[bool]:
+        """Which results have a tangent if these inputs do."""
+        with current().nested() as inner:
+            inputs = [inner.input(x.type) for x in graph.inputs]
+            tangents = [x if moves else None for x, moves in zip(inputs, moving, strict=True)]
+            return list(map(bool, self.push(graph, inputs, tangents)[1]))
+
+    def _cond(self, node: Node, tangents: Tangents) -> Pushed:
+        """A second `cond` gives the tangents, and works out again what they need."""
+        sides = list(zip(branches(node, node.inputs), branches(node, tangents), strict=True))
+        moving = list(map(any, zip(*(self._moved(*side) for _, side in sides), strict=True)))
+
+        def branch(graph: Graph, inputs: Sequence[Value], given: Tangents) -> list[Value]:
+            results, found = self.push(graph, inputs, given)
+            return _filled(found, results, moving)
+
+        then, otherwise = (partial(branch, *side, given) for side, (_, given) in sides)
+        found = placed(ops.cond(node.inputs[0], then, otherwise), moving)
+        pairs = zip(found, node.outputs, strict=True)
+        return node.outputs, [change and cut(change, y.shape) for change, y in pairs]
+
+    def _scan(self, node: Node, tangents: Tangents) -> Pushed:
+        body, count, loop = node["body"], node["carried"], (node["length"], node["reverse"])
+        carry, sequences, rest = ops.scan.split(node, node.inputs)
+        d_carry, d_sequences, d_rest = ops.scan.split(node, tangents)
+
+        def after(flags: list[bool]) -> list[bool]:
+            return self._moved(body, [*flags, *d_sequences, *d_rest])
+
+        moving = settled(list(map(bool, d_carry)), lambda flags: after(flags)[:count])
+        stacked, first = after(moving)[count:], _filled(d_carry, carry, moving)
+
+        def turn(
+            inputs: Sequence[Value], changes: Sequence[Value], saved: Mapping[Value, Value]
+        ) -> tuple[Sequence[Value], list[Value]]:
+            given = [*placed(changes, [*moving, *d_sequences]), *d_rest]
+            results, found = self.push(body, [*inputs, *rest], given, saved)
+            return results, _filled(found, results, [*moving, *stacked])
+
+        def both(states: Sequence[Value], rows: Sequence[Value]) -> tuple[list[Value], list[Value]]:
+            inputs, split = [*states[:count], *rows[: len(sequences)]], len(first)
+            results, found = turn(inputs, [*states[count:], *rows[len(sequences) :]], {})
+            return [*results[:count], *found[:split]], [*results[count:], *found[split:]]
+
+        if not self.separate:
+            last, made = ops.scan(
+                both, [*carry, *first], [*sequences, *present(d_sequences)], *loop
+            )
+            changes = [*last[count:], *made[len(stacked) :]]
+            return [*last[:count], *made[: len(stacked)]], placed(changes, [*moving, *stacked])
+
+        kept = _costly(body)
+        keeping = replace(body, outputs=(*body.outputs, *kept, *body.inputs[:count]))
+
+        def primal(
+            states: Sequence[Value], rows: Sequence[Value]
+        ) -> tuple[list[Value], list[Value]]:
+            results = replay(keeping, [*states, *rows, *rest])
+            return results[:count], results[count:]
+
+        def linear(
+            states: Sequence[Value], rows: Sequence[Value]
+        ) -> tuple[list[Value], list[Value]]:
+            start, end = len(kept), len(kept) + count + len(sequences)
+            saved = dict(zip(kept, rows, strict=False))
+            _, found = turn(rows[start:end], [*states, *rows[end:]], saved)
+            return found[: len(first)], found[len(first) :]
+
+        last, made = ops.scan(primal, carry, sequences, *loop)
+        history = [*made[len(stacked) :], *sequences, *present(d_sequences)]
+        d_last, d_made = ops.scan(linear, first, history, *loop)
+        return [*last, *made[: len(stacked)]], placed([*d_last, *d_made], [*moving, *stacked])
+
+    def _while(self, node: Node, tangents: Tangents) -> Pushed:
+        if node["binds"]:
+            raise lacking(node, "derivative where its state changes size", _FIX)
+        body, count = node["body"], len(node.outputs)
+        (flag, *state), rest = node.inputs[: count + 1], node.inputs[count + 1 :]
+        if self.separate:
+            return self._scan(_counted(node), tangents[1:])
+        d_state, d_rest = tangents[1 : count + 1], tangents[count + 1 :]
+        moving = settled(
+            list(map(bool, d_state)), lambda flags: self._moved(body, [*flags, *d_rest])[1:]
+        )
+
+        def turn(*states: Value) -> list[Value]:
+            given = [*placed(states[count:], moving), *d_rest]
+            results, found = self.push(body, [*states[:count], *rest], given)
+            return [*results, *_filled(found[1:], results[1:], moving)]
+
+        last = ops.while_loop(flag, turn, *state, *_filled(d_state, state, moving))
+        return last[:count], placed(last[count:], moving)
+
+
+def _filled(tangents: Tangents, like: Sequence[Value], wanted: Sequence[bool]) -> list[Value]:
+    return [or_zeros(d, x) for d, x, keep in zip(tangents, like, wanted, strict=True) if keep]
+
+
+def _costly(body: Graph) -> list[Value]:
+    """The values of a loop's body that are better kept from each turn than computed again."""
+    bound = {symbol for node in body.nodes for symbol in node.attributes.get("binds", ())}
+    products = (node.output for node in body.nodes if node.op.role is Role.CONTRACTION)
+    return [y for y in products if not dims.symbols(*y.shape) & bound]
+
+
+def _counted(node: Node) -> Node:
+    """A `while` as a scan, whose length a run of the loop finds."""
+    body, count = node["body"], len(node.outputs)
+
+    def turn(turns: Value, *state: Value) -> list[Value]:
+        flag, *after = replay(body, [*state, *node.inputs[count + 1 :]])
+        return [flag, turns + 1, *after]
+
+    zero = ops.constant(0, dtypes.i64)
+    turns, *_ = ops.while_loop(node.inputs[0], turn, zero, *node.inputs[1 : count + 1])
+    attributes = {"body": replace(body, outputs=body.outputs[1:]), "length": ops.bind(turns)}
+    counts = {"carried": count, "scanned": 0, "reverse": False}
+    return Node(ops.scan, node.inputs[1:], attributes | counts, node.origins, node.outputs)

@@ -1,0 +1,109 @@
+"""Adds a finished graph's nodes to the open graph, on other inputs."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import TypeVar
+
+from trivet import ops
+from trivet.errors import UnsupportedError
+from trivet.ir import constants, dims
+from trivet.ir.builder import current
+from trivet.ir.dims import Dim, Symbol
+from trivet.ir.graph import Graph, Node, Tangents, TensorType, Value, map_dims
+
+_T = TypeVar("_T")
+
+
+def again(node: Node, inputs: Sequence[Value]) -> Node:
+    """The node on operands of the same types. It stands for one that may have been folded away."""
+    builder, result = current(), node.output.type if len(node.outputs) == 1 else None
+    with builder.at(*node.origins):
+        outputs = builder.add(node.op, inputs, node.attributes, result)
+    return Node(node.op, tuple(inputs), node.attributes, node.origins, outputs)
+
+
+def replay(graph: Graph, inputs: Sequence[Value]) -> list[Value]:
+    values = dict(zip(graph.inputs, inputs, strict=True))
+    for node in graph.nodes:
+        made = again(node, [values.get(x, x) for x in node.inputs])
+        values.update(zip(node.outputs, made.outputs, strict=True))
+    return [values.get(y, y) for y in graph.outputs]
+
+
+def staged(
+    build: Callable[..., Sequence[Value]], types: Iterable[TensorType]
+) -> tuple[Graph, list[Value]]:
+    """A function as a graph, and the values around it that its further inputs stand for."""
+    with current().nested() as inner:
+        graph = inner.finish(build(*map(inner.input, types)))
+    return graph, list(inner.captured)
+
+
+def inner_graph(node: Node) -> tuple[Graph, list[Value]] | None:
+    """As `staged` gives it, the graph that defines a composite or an extension."""
+    if isinstance(op := node.op, ops.Composite):
+        types = [x.type for x in node.inputs]
+        return staged(lambda *xs: [op.decompose(*xs, **node.attributes)], types)
+    return (node["lowering"], []) if op is ops.extension and node["lowering"] else None
+
+
+def branches(node: Node, items: Sequence[_T]) -> list[tuple[Graph, Sequence[_T]]]:
+    """Each graph of a `cond`, with those of the items for its operands that belong to it."""
+    split = 1 + len(node["then"].inputs)
+    return [(node["then"], items[1:split]), (node["otherwise"], items[split:])]
+
+
+def present(items: Iterable[Value | None]) -> list[Value]:
+    return [item for item in items if item is not None]
+
+
+def placed(items: Iterable[Value], where: Iterable[object]) -> Tangents:
+    """The inverse of `present`: an item for each place that is true, and None for the others."""
+    given = iter(items)
+    return [next(given) if wanted else None for wanted in where]
+
+
+def settled(flags: Sequence[bool], turn: Callable[[list[bool]], Iterable[bool]]) -> list[bool]:
+    """Which of a loop's states have some property after any number of turns.
+
+    `turn` tells which have it after one, by building that turn in a graph that is thrown away.
+    """
+    while True:
+        with current().nested():
+            after = [a or b for a, b in zip(flags, turn(list(flags)), strict=True)]
+        if after == flags:
+            return after
+        flags = after
+
+
+def lacking(node: Node, what: str, fix: str) -> UnsupportedError:
+    name = node["definition"].name if node.op is ops.extension else node.op.name
+    return UnsupportedError(f"at {node.origin}, {name} has no {what}.\nFix: {fix}")
+
+
+def renamed(graph: Graph, symbols: Mapping[Symbol, Dim]) -> Graph:
+    """A copy in which dims stand in place of some symbols."""
+    values: dict[Value, Value] = {}
+
+    def change(size: Dim) -> Dim:
+        return dims.substitute(size, symbols)
+
+    def define(value: Value, node: Node | None = None) -> Value:
+        values[value] = Value(TensorType(value.dtype, tuple(map(change, value.shape))), node)
+        return values[value]
+
+    def use(value: Value) -> Value:
+        if value.literal is None:
+            return values[value]
+        return value if value.array is not None else constants.map_literal(value, change)
+
+    inputs, nodes = tuple(map(define, graph.inputs)), []
+    for node in graph.nodes:
+        attributes = {
+            name: renamed(item, symbols) if isinstance(item, Graph) else map_dims(item, change)
+            for name, item in node.attributes.items()
+        }
+        nodes.append(copy := Node(node.op, tuple(map(use, node.inputs)), attributes, node.origins))
+        copy.outputs = tuple(define(y, copy) for y in node.outputs)
+    return Graph(inputs, tuple(nodes), tuple(map(use, graph.outputs)))
