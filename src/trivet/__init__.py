@@ -10,6 +10,7 @@ from trivet.errors import (
     InputError,
     ModelError,
     ResourceError,
+    TraceError,
     UnpredictableWarning,
     UnsupportedError,
 )
@@ -19,7 +20,10 @@ from trivet.runtime.memory import Memory
 if TYPE_CHECKING:
     from trivet.api.dropin.replacement import replace_onnxruntime
     from trivet.api.dropin.session import InferenceSession
+    from trivet.api.tracing.derived import grad, hvp, jvp, stop_gradient, value_and_grad, vjp, vmap
+    from trivet.api.tracing.function import Function, jit, trace
     from trivet.export.stablehlo.module import to_stablehlo
+    from trivet.frontends.trace.control import cond, scan, while_loop
     from trivet.runtime.report import Plan
     from trivet.view.program import Instruction, Program, Slot
     from trivet.view.shapes import InvalidDimensionError, MissingOutputError, NonStaticExtentError
@@ -29,6 +33,7 @@ __version__ = "0.1.0"
 __all__ = [
     "Error",
     "Extent",
+    "Function",
     "Guard",
     "InferenceSession",
     "InputError",
@@ -45,11 +50,24 @@ __all__ = [
     "Size",
     "Slot",
     "TensorSpec",
+    "TraceError",
     "UnpredictableWarning",
     "UnsupportedError",
+    "cond",
+    "grad",
+    "hvp",
+    "jit",
+    "jvp",
     "load",
     "replace_onnxruntime",
+    "scan",
+    "stop_gradient",
     "to_stablehlo",
+    "trace",
+    "value_and_grad",
+    "vjp",
+    "vmap",
+    "while_loop",
 ]
 _ON_DEMAND = {
     "InferenceSession": "api.dropin.session",
@@ -65,6 +83,10 @@ _ON_DEMAND = {
     "MissingOutputError": "view.shapes",
     "NonStaticExtentError": "view.shapes",
     "InvalidDimensionError": "view.shapes",
+    **dict.fromkeys(("Function", "jit", "trace"), "api.tracing.function"),
+    **dict.fromkeys(("grad", "value_and_grad", "jvp", "vjp", "hvp"), "api.tracing.derived"),
+    **dict.fromkeys(("vmap", "stop_gradient"), "api.tracing.derived"),
+    **dict.fromkeys(("cond", "while_loop", "scan"), "frontends.trace.control"),
 }
 """The module of each name that a start does not wait for."""
 
@@ -73,7 +95,8 @@ def __getattr__(name: str) -> Any:
     if name in ("onnx_backend", "tosa"):  # which import front ends
         return importlib.import_module(f"{__name__}.{name}")
     if name in _ON_DEMAND:
-        return getattr(importlib.import_module(f"{__name__}.{_ON_DEMAND[name]}"), name)
+        module = importlib.import_module(f"{__name__}.{_ON_DEMAND[name]}")
+        return globals().setdefault(name, getattr(module, name))
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
 

@@ -14,7 +14,7 @@ import numpy as np
 from trivet.api.settings import Settings
 from trivet.api.variant import Variant
 from trivet.api.variants import Variants
-from trivet.errors import Error, InputError, warn_of
+from trivet.errors import Error, InputError, TraceError, warn_of
 from trivet.runtime import arguments, boundary
 from trivet.runtime.executable import TensorSpec
 from trivet.runtime.machine import machine_memory
@@ -122,7 +122,15 @@ class Model:
         past a limit. The model stays usable after either.
         """
         wanted = None if outputs is None else self._wanted(outputs)
-        inputs, shapes = self._checked(feeds)
+        try:
+            inputs, shapes = self._checked(feeds)
+        except TraceError:  # an input is traced, so the model becomes part of that function
+            inputs = None
+        if inputs is None:
+            from trivet.api.tracing.models import run_traced
+
+            results = run_traced(self._frontend, self._signature, self._given(feeds), feeds)
+            return self._named(results, wanted)
         variant, call = self._variants.prepare(shapes, inputs)
         if variant.advisories:
             warn_of(variant.advisories)

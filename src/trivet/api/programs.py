@@ -22,7 +22,7 @@ from trivet.view.program import Program
 
 def program_of(frontend: Frontend) -> Program:
     """The program for the usual call, with its free axes."""
-    with _importing(frontend):
+    with importing(frontend):
         try:
             module = import_usual(frontend)
         except Misfit as error:
@@ -38,7 +38,7 @@ def program_of(frontend: Frontend) -> Program:
 def program_for(frontend: Frontend, shapes: Shapes, arrays: Arrays) -> Program:
     """The program for these very shapes, which have been checked. No axis is free."""
     fixed = {(name, axis): n for name, shape in shapes.items() for axis, n in enumerate(shape)}
-    with _importing(frontend):
+    with importing(frontend):
         module = import_for(lambda _: frontend(Sizes(shapes, arrays, fixed=fixed)), shapes, arrays)
         return describe(module, _Shown(frontend, module, usual=False))
 
@@ -54,7 +54,7 @@ def frontend_of(program: Program) -> Frontend:
 
 
 @contextmanager
-def _importing(frontend: Frontend) -> Iterator[None]:
+def importing(frontend: Frontend) -> Iterator[None]:
     if not isinstance(frontend, Source):  # the user's own code may wait for other threads
         with default_float_mode():
             yield

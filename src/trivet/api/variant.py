@@ -35,7 +35,7 @@ class Engine(Protocol):
         """The same for these very inputs, which it may run."""
 
     def run(
-        self, call: Call, inputs: Sequence[NDArray[Any]], context: Context
+        self, call: Call, inputs: Sequence[NDArray[Any]], context: Context = ...
     ) -> list[NDArray[Any]]: ...
 
 

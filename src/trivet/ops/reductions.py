@@ -89,7 +89,7 @@ PRODUCT = Monoid("mul", lambda dtype: 1, np.multiply)
 MAX = Monoid("max", lambda dtype: dtype.lowest, np.maximum)
 MIN = Monoid("min", lambda dtype: dtype.highest, np.minimum)
 LOG_SUM = _LogSum("log_sum", lambda dtype: dtype.lowest, np.logaddexp)
-_ELEMENTWISE = {SUM: add, PRODUCT: multiply, MAX: maximum, MIN: minimum}
+ELEMENTWISE = {SUM: add, PRODUCT: multiply, MAX: maximum, MIN: minimum}
 
 
 class Reduce(Lowered):
@@ -107,7 +107,7 @@ class Reduce(Lowered):
                 reshape(narrow(part, axis, i, 1), shape) for i in range(part.literal.shape[axis])
             ]
             none = full(shape, by.identity(part.dtype), part.dtype)
-            return functools.reduce(_ELEMENTWISE[by], terms or [none])
+            return functools.reduce(ELEMENTWISE[by], terms or [none])
 
         return _each_axis(x, axes, keep, along)
 

@@ -1,0 +1,189 @@
+"""The transforms, as functions from a user's function to another.
+
+One of a function that `jit` made is kept as that is. One of a plain function traces it at each
+call, so it sees what that reads around it as it is then.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from trivet.api.tracing.calls import Parameters, gather, several
+from trivet.api.tracing.compiled import record
+from trivet.api.tracing.function import Function, Options, options_of, run_once
+from trivet.frontends.trace import calculus, mapping, trees
+from trivet.frontends.trace.array import TracedArray
+from trivet.frontends.trace.inlining import inline
+from trivet.frontends.trace.operands import traced
+from trivet.frontends.trace.places import invalid
+from trivet.ir.builder import innermost
+from trivet.ir.dtypes import Array
+
+Plain = Callable[..., Any]
+
+
+def _derived(function: Plain, transform: Plain, same_arguments: bool = False) -> Function:
+    """`transform` takes the function, and then the new function's arguments."""
+    options = replace(options_of(function), writes=False)
+    if not same_arguments:
+        options = replace(options, parameters=Parameters())
+    elif isinstance(transform, _Mapped):
+        options = replace(options, parameters=replace(options.parameters, free={}))
+    made: dict[Hashable, Function] = function._derived if isinstance(function, Function) else {}
+    if (key := repr(transform)) not in made:
+        bound = functools.partial(transform, function)
+        made[key] = Function(functools.update_wrapper(bound, function, updated=()), options)
+    return made[key]
+
+
+def _own(nest: Any) -> Any:
+    """So that what a function assigns to its arguments stays inside it."""
+    leaves, tree = trees.flatten(nest)
+    return trees.rebuild(tree, (x.snapshot() if isinstance(x, TracedArray) else x for x in leaves))
+
+
+@dataclass(frozen=True)
+class _Gradient:
+    argnums: int | tuple[int, ...]
+    has_aux: bool
+    holomorphic: bool
+    with_value: bool
+
+    def __call__(self, function: Plain, /, *args: Any, **kwargs: Any) -> Any:
+        numbers = several(self.argnums)
+        valid = [
+            n % len(args) for n in numbers if isinstance(n, int) and -len(args) <= n < len(args)
+        ]
+        if len(set(valid)) < len(numbers):
+            raise invalid(
+                f"argnums is {self.argnums}, and the call has {len(args)} positional arguments",
+                "pass by position each that is to be differentiated, and list it once.",
+            )
+
+        def chosen(*primals: Any) -> Any:
+            (positional, named), given = (
+                _own((args, kwargs)),
+                dict(zip(valid, primals, strict=True)),
+            )
+            return function(*(given.get(n, x) for n, x in enumerate(positional)), **named)
+
+        primals = [args[n] for n in valid]
+        y, found, aux = calculus.value_and_grad(chosen, primals, self.has_aux, self.holomorphic)
+        gradient = found[0] if isinstance(self.argnums, int) else found
+        if self.with_value:
+            return ((y, aux) if self.has_aux else y), gradient
+        return (gradient, aux) if self.has_aux else gradient
+
+
+def grad(
+    function: Plain,
+    argnums: int | Sequence[int] = 0,
+    has_aux: bool = False,
+    holomorphic: bool = False,
+) -> Function:
+    """The gradient of a function that gives one real number, nested as the argument is.
+
+    With several `argnums` it gives a tuple. With `has_aux` the function gives `(y, aux)`, and this
+    `(gradient, aux)`. For a complex `x + iy` the gradient is `df/dx - i df/dy`, so descent follows
+    its conjugate. With `holomorphic` the result may be complex, and this is its derivative.
+    """
+    numbers = argnums if isinstance(argnums, int) else several(argnums)
+    return _derived(function, _Gradient(numbers, has_aux, holomorphic, False), True)
+
+
+def value_and_grad(
+    function: Plain,
+    argnums: int | Sequence[int] = 0,
+    has_aux: bool = False,
+    holomorphic: bool = False,
+) -> Function:
+    """As `grad`, but it gives `(y, gradient)`, or `((y, aux), gradient)`."""
+    numbers = argnums if isinstance(argnums, int) else several(argnums)
+    return _derived(function, _Gradient(numbers, has_aux, holomorphic, True), True)
+
+
+@dataclass(frozen=True)
+class _Mapped:
+    in_axes: Any
+    out_axes: Any
+
+    def __call__(self, function: Plain, /, *args: Any, **kwargs: Any) -> Any:
+        return mapping.vmap(function, args, kwargs, self.in_axes, self.out_axes)
+
+
+def vmap(function: Plain, in_axes: Any = 0, out_axes: Any = 0) -> Function:
+    """The function for each case along an axis of its arguments, with the bits that it gives alone.
+
+    `in_axes` is one axis for all positional arguments, or a nest with an axis or None for each.
+    Keyword arguments are mapped along their first axes. `out_axes` places the axis in the results.
+    """
+    return _derived(function, _Mapped(in_axes, out_axes), True)
+
+
+def jvp(function: Plain, primals: Sequence[Any], tangents: Sequence[Any]) -> tuple[Any, Any]:
+    """The result at `primals`, and its derivative along `tangents`. Both list the arguments."""
+    if not isinstance(primals, tuple | list) or not isinstance(tangents, tuple | list):
+        raise invalid("jvp's primals or tangents are not a tuple", "write (x,) for one argument.")
+    y, tangent = _derived(function, calculus.jvp)(primals, tangents)
+    return y, tangent
+
+
+def hvp(function: Plain, x: Any, v: Any) -> Any:
+    """The Hessian of a function of one argument at `x`, times `v`. It is never formed."""
+    return jvp(grad(function), (x,), (v,))[1]
+
+
+def vjp(function: Plain, *primals: Any, has_aux: bool = False) -> tuple[Any, ...]:
+    """The result, and a function from its cotangent to a tuple with that of each argument.
+
+    Outside a traced function, the pullback works out again what it needs from the result.
+    """
+    if innermost() is not None:
+        y, pullback, aux = calculus.vjp(function, primals, has_aux)
+        return (y, pullback, aux) if has_aux else (y, pullback)
+    leaves, tree = trees.flatten(primals)
+    primals = trees.rebuild(tree, (x.copy() if isinstance(x, np.ndarray) else x for x in leaves))
+    if options_of(function).kept:
+        result, fixed = _derived(function, _called)(*primals), function
+    else:
+        result, fixed = _as_it_is_now(function, primals)
+    pulled = _derived(fixed, _pulled_with_aux if has_aux else _pulled)
+    pullback = functools.partial(pulled, primals)
+    return (result[0], pullback, result[1]) if has_aux else (result, pullback)
+
+
+def _called(function: Plain, *primals: Any) -> Any:
+    return function(*primals)
+
+
+def _pulled(function: Plain, primals: Sequence[Any], cotangent: Any) -> Any:
+    return calculus.vjp(function, primals, False)[1](cotangent)
+
+
+def _pulled_with_aux(function: Plain, primals: Sequence[Any], cotangent: Any) -> Any:
+    return calculus.vjp(function, primals, True)[1](cotangent)
+
+
+def _as_it_is_now(function: Plain, primals: Sequence[Any]) -> tuple[Any, Plain]:
+    """The result, and a function that later changes to the surroundings cannot reach."""
+    arrays: list[Array] = []
+    gather(primals, [], arrays)
+    options: Options = options_of(function)
+    traceable = Parameters().traceable(function, primals, {}, lifts=True)
+    recording = record(traceable)
+
+    def fixed(*given: Any) -> Any:
+        inputs = list(map(traced, [*trees.flatten(given)[0], *recording.surroundings]))
+        return trees.rebuild(recording.tree, inline(recording.module, inputs))
+
+    return run_once(traceable, recording, arrays, options.settings), fixed
+
+
+def stop_gradient(nest: Any) -> Any:
+    """The same arrays, as constants to every derivative."""
+    return nest if innermost() is None else calculus.stop_gradient(nest)
