@@ -16,7 +16,7 @@ from onnx_models import (
 from support import xla
 
 import trivet
-from trivet.export.stablehlo.rules import RULES
+from trivet.export.stablehlo import module, rules  # noqa: F401 (the first fills the table)
 from trivet.view.vocabulary import ENTRIES
 
 
@@ -47,7 +47,7 @@ either_way = pytest.mark.parametrize("dynamic", [False, True], ids=["fixed", "fr
 
 
 def test_every_op_but_a_host_step_has_a_rule():
-    assert {op for op, _ in ENTRIES.values()} - RULES.keys() == {"host"}
+    assert {op for op, _ in ENTRIES.values()} - rules.RULES.keys() == {"host"}
 
 
 @either_way

@@ -193,3 +193,23 @@ def test_the_manual_lists_every_op_with_its_attributes():
         "complex_to_pairs": set(),
         "pairs_to_complex": set(),
     }
+
+
+def test_a_complex_input_or_output_has_a_complex_slot():
+    program = trivet.trace(lambda z: z * 2, trivet.TensorSpec("z", np.dtype("complex64"), ("n",)))
+    first, *between, last = program.instructions
+    assert str(first) == "%1: float32[n, 2] = complex_to_pairs(%0)"
+    assert (last.op, last.dtype, last.output_slots) == (
+        "pairs_to_complex",
+        np.complex64,
+        program.output_slots,
+    )
+    assert {step.dtype for step in between} == {np.dtype("float32")}
+    assert program.with_shapes([(3,)]).outputs[0].shape == (3,)
+
+
+def test_a_traced_function_is_not_traced_again_to_be_loaded():
+    calls = []
+    program = trivet.trace(lambda x: calls.append(x) or x + 1, np.zeros(2))
+    (y,) = load(program).run({"x": np.ones(2)}).values()
+    assert y.tolist() == [2, 2] and len(calls) == 1

@@ -49,7 +49,7 @@ def describe(module: Module, origin: Origin) -> Program:
     shapes = {name: tuple(map(formulas, x.shape)) for name, x in inputs.items()}
     context = Context(shapes, tuple(dict.fromkeys(guards)))
     listing = _Listing(graph, formulas, Bounds(module.symbols), context)
-    program = listing.program(list(inputs.values()), getattr(module, "output_types", ()))
+    program = listing.program(list(inputs.values()), module.output_types)
     declared_inputs = module.declared.inputs + module.declared.defaults if module.declared else ()
     return replace(
         program,
