@@ -22,7 +22,7 @@ def configure(parser: ArgumentParser) -> None:
         "--stage",
         type=_stage,
         help="print this in place of the plan, for any machine's --isa: "
-        "imported, recovered, simplified, fused, kernels, llvm or assembly",
+        "imported, expanded, recovered, simplified, fused, kernels, llvm or assembly",
     )
     options.add_settings(parser)
 
