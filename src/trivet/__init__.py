@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from trivet.api.dropin.replacement import replace_onnxruntime
     from trivet.api.dropin.session import InferenceSession
     from trivet.api.tracing.derived import grad, hvp, jvp, stop_gradient, value_and_grad, vjp, vmap
+    from trivet.api.tracing.einsum import einsum
     from trivet.api.tracing.function import Function, jit, trace
     from trivet.export.stablehlo.module import to_stablehlo
     from trivet.frontends.trace.control import cond, scan, while_loop
@@ -54,6 +55,7 @@ __all__ = [
     "UnpredictableWarning",
     "UnsupportedError",
     "cond",
+    "einsum",
     "grad",
     "hvp",
     "jit",
@@ -72,6 +74,7 @@ __all__ = [
 _ON_DEMAND = {
     "InferenceSession": "api.dropin.session",
     "Plan": "runtime.report",
+    "einsum": "api.tracing.einsum",
     "replace_onnxruntime": "api.dropin.replacement",
     "to_stablehlo": "export.stablehlo.module",
     "Program": "view.program",

@@ -108,7 +108,7 @@ def inner(a: Any, b: Any, /) -> TracedArray:
 
 
 def _flat(a: Any) -> TracedArray:
-    return traced(a).each(lambda part: ops.reshape(part, (part.count,)))
+    return traced(a).each(lambda part: ops.reshape(part, (part.type.count,)))
 
 
 @implements(np.vdot)
@@ -174,7 +174,7 @@ def _slid(a: TracedArray, v: TracedArray, mode: Any) -> TracedArray:
     before, after = margins[mode]
 
     def product(x: Value, w: Value) -> Value:
-        padded = ops.pad(ops.reshape(x, (1, x.count, 1)), (0, before, 0), (0, after, 0))
+        padded = ops.pad(ops.reshape(x, (1, *x.shape, 1)), (0, before, 0), (0, after, 0))
         sums = ops.conv(padded, ops.reshape(w, (taps, 1, 1)), [1], [1])
         return ops.reshape(sums, sums.shape[1:2])
 
