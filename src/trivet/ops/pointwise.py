@@ -60,7 +60,7 @@ class Elementwise(Lowered):
         self._linear = linear
 
     def __call__(self, *operands: Value | float) -> Value:
-        return emit(self, *_aligned(*_typed(*operands)))
+        return emit(self, *aligned(*_typed(*operands)))
 
     def infer(self, *operands: TensorType) -> TensorType:
         dtype = check_dtype(self, self.accepts, *operands)
@@ -108,7 +108,7 @@ class Select(Elementwise):
     def __call__(self, *operands: Value | float) -> Value:
         condition, *choices = operands
         assert isinstance(condition, Value)
-        return emit(self, *_aligned(condition, *_typed(*choices)))
+        return emit(self, *aligned(condition, *_typed(*choices)))
 
     def infer(self, *operands: TensorType) -> TensorType:
         check_dtype(self, BOOL, operands[0])
@@ -124,7 +124,7 @@ def _typed(*operands: Value | float) -> list[Value]:
     return [x if isinstance(x, Value) else constant(x, dtype) for x in operands]
 
 
-def _aligned(*operands: Value) -> list[Value]:
+def aligned(*operands: Value) -> list[Value]:
     if all(x.shape == operands[0].shape for x in operands):
         return list(operands)
     shape = common_shape(*(x.shape for x in operands))

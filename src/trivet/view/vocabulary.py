@@ -43,7 +43,9 @@ def _host_name(node: Node) -> str:
 _SAME = """add subtract multiply divide fma negate minimum maximum sqrt floor ceil and or xor not
     shift_left shift_right remainder modulo integer_power power select flush flushed_exp log tan
     asin acos atan sinh cosh tanh asinh acosh atanh erf logistic threefry convert reshape stretch
-    true_positions stop_gradient"""
+    true_positions stop_gradient log2 log10"""
+_FORMULAS = "atan2 cbrt hypot"
+_COMPLEX = "sqrt exp expm1 log log1p sinh cosh tanh asin acos acosh atanh"
 _RENAMED = {
     "absolute": "abs",
     "round_even": "round_nearest_even",
@@ -96,6 +98,12 @@ ENTRIES: dict[str, Entry] = {
     "integer_dot": _DOT,
     "conv": _CONVOLUTION,
     "integer_conv": _CONVOLUTION,
+    **{name: _as(name, decomposition=_decomposition) for name in _FORMULAS.split()},
+    **{
+        f"complex_{name}": _as(f"complex_{name}", "part", decomposition=_decomposition)
+        for name in _COMPLEX.split()
+    },
+    "fixed_power": _as("fixed_power", "exponent", decomposition=_decomposition),
     "gelu": _as("gelu", decomposition=_decomposition),
     "softmax": _as("softmax", decomposition=_decomposition),
     "normalize": _as("normalize", "epsilon", decomposition=_decomposition),

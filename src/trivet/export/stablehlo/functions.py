@@ -78,4 +78,6 @@ FUNCTIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "acosh": _acosh,
     "atanh": lambda x: (x.apply("log_plus_one") - (-x).apply("log_plus_one")) * 0.5,
     "erf": _erf,
+    "log2": lambda x: x.apply("log") / math.log(2),
+    "log10": lambda x: x.apply("log") / math.log(10),
 }

@@ -11,19 +11,26 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from trivet import ops
 from trivet.frontends.trace.array import TracedArray
 from trivet.frontends.trace.operands import cast, common_shape, kind_of, spread_to, traced
 from trivet.frontends.trace.places import invalid, located, untraceable, user_frame
 from trivet.frontends.trace.trees import NUMBERS, is_leaf
-from trivet.ir.dtypes import Kind
 from trivet.ir.graph import Value
+from trivet.ops.complexes import Complex
 
 _F = TypeVar("_F", bound=Callable[..., Any])
 
+Form = Callable[..., Any]
+"""From values, or `Complex` pairs, to one or a tuple. Narrow floats are widened around it."""
+Rule = Callable[[Sequence[Any], Sequence[np.dtype[Any]]], Any]
+"""Takes a ufunc's operands as they were given, and the dtypes that NumPy would cast them to."""
+
 FUNCTIONS: dict[Any, Callable[..., Any]] = {}
 """Each takes its NumPy function's arguments, but for `out`."""
-UFUNCS: dict[np.ufunc, Callable[..., Any]] = {}
-"""Each takes the operands as they were given, and the dtypes that NumPy would cast them to."""
+UFUNCS: dict[np.ufunc, Rule] = {}
+SPECIAL: dict[str, Rule] = {}
+"""The ufuncs of `scipy.special`, by name, since only the user imports it."""
 METHODS: dict[str, Callable[..., Any]] = {}
 """`reduce`, `at` and the like. Each takes the ufunc, and then the method's arguments."""
 _ELSEWHERE = "write it with the functions in docs/tracing.md, or register a trivet.Extension."
@@ -38,30 +45,49 @@ def implements(*functions: Any) -> Callable[[_F], _F]:
     return register
 
 
-def elementwise(
-    ufunc: np.ufunc,
-    real: Callable[..., Value] | None = None,
+def ufunc_of(
+    name: str,
+    real: Form | None = None,
     *,
-    boolean: Callable[..., Value] | None = None,
-    integer: Callable[..., Value] | None = None,
-    complex: Callable[..., Any] | None = None,
-) -> None:
-    """Adds a ufunc. The real forms take values, and `real` serves the kinds that have none.
-
-    The complex form takes traced arrays. Operands arrive cast, and can be broadcast together.
-    """
-    forms = {Kind.BOOL: boolean, Kind.SIGNED: integer, Kind.UNSIGNED: integer}
+    boolean: Form | None = None,
+    integer: Form | None = None,
+    complex: Form | None = None,
+) -> Rule:
+    """A row from a form for each kind of first operand. `real` serves bools and integers too."""
+    forms = {"b": boolean or real, "i": integer or real, "u": integer or real, "c": complex}
 
     def apply(operands: Sequence[Any], loop: Sequence[np.dtype[Any]]) -> Any:
         arrays = list(map(traced, operands, loop))
-        shape = common_shape(*arrays)
-        if arrays[0].is_complex and complex:
-            return spread_to(complex(*arrays), shape).snapshot()
-        if arrays[0].is_complex or (form := forms.get(arrays[0].part_type.kind) or real) is None:
-            raise untraceable(f"np.{ufunc.__name__} of {loop[0]} cannot be traced", _ELSEWHERE)
-        return spread_to(TracedArray(form(*(x.value for x in arrays))), shape)
+        shape, dtype = common_shape(*arrays), arrays[0].part_type
+        if (form := forms.get(loop[0].kind, real)) is None:
+            raise untraceable(f"{name} of {loop[0]} cannot be traced", _ELSEWHERE)
 
-    UFUNCS[ufunc] = apply
+        def finished(result: Value | Complex) -> TracedArray:
+            if isinstance(result, Complex):
+                return TracedArray(*(ops.broadcast_to(part, shape) for part in result))
+            result = ops.convert(result, dtype) if result.dtype is dtype.computed else result
+            return TracedArray(ops.broadcast_to(result, shape))
+
+        results = form(*map(_opened, arrays))
+        return tuple(map(finished, results)) if isinstance(results, tuple) else finished(results)
+
+    return apply
+
+
+def _opened(x: TracedArray) -> Value | Complex:
+    return Complex(*x.parts) if x.is_complex else ops.convert(x.value, x.part_type.computed)
+
+
+def elementwise(ufunc: np.ufunc, real: Form | None = None, **forms: Form | None) -> Rule:
+    UFUNCS[ufunc] = ufunc_of(_name(ufunc), real, **forms)
+    return UFUNCS[ufunc]
+
+
+def _rule_for(ufunc: np.ufunc) -> Rule | None:
+    special = sys.modules.get("scipy.special")
+    return UFUNCS.get(ufunc) or next(
+        (rule for name, rule in SPECIAL.items() if getattr(special, name, None) is ufunc), None
+    )
 
 
 def _name(function: Any) -> str:
@@ -94,6 +120,8 @@ def operate(ufunc: np.ufunc, operands: Sequence[Any]) -> Any:
         return _apply(ufunc, operands)
     logical = ufunc in (np.bitwise_and, np.bitwise_or, np.bitwise_xor)
     numbers = [x if logical or kind_of(x) != np.bool_ else _counted(x) for x in operands]
+    if ufunc is np.power and type(operands[1]) is int and operands[1] < 0:
+        numbers[1] = float(operands[1])
     results = _apply(ufunc, numbers)
     for result in results if isinstance(results, tuple) else [results]:
         result.weak = True
@@ -128,8 +156,8 @@ def call_ufunc(
 def _apply(
     ufunc: np.ufunc, operands: Sequence[Any], dtype: Any = None, casting: Any = None, **more: Any
 ) -> Any:
-    if ufunc not in UFUNCS or more:
-        options = f" with {', '.join(more)}" if ufunc in UFUNCS else ""
+    if (rule := _rule_for(ufunc)) is None or more:
+        options = f" with {', '.join(more)}" if rule else ""
         raise untraceable(f"{_name(ufunc)} cannot be traced{options}", _ELSEWHERE)
     operands = [traced(x) if isinstance(x, list | tuple) else x for x in operands]
     wanted = (*[None] * ufunc.nin, *[dtype and np.dtype(dtype)] * ufunc.nout)
@@ -138,7 +166,7 @@ def _apply(
         loop = ufunc.resolve_dtypes(tuple(kinds), signature=wanted, casting=casting or "same_kind")
     except TypeError as error:
         raise invalid(str(error).rstrip("."), "convert an operand with .astype.") from None
-    return UFUNCS[ufunc](operands, loop[: ufunc.nin])
+    return rule(operands, loop[: ufunc.nin])
 
 
 def _stored(result: TracedArray, out: Any, where: Any = True, casting: Any = "same_kind") -> Any:

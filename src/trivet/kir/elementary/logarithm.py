@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from decimal import Context, Decimal
 
 import numpy as np
 
@@ -24,6 +25,24 @@ def log1p(k: KernelBuilder, x: Expr) -> Expr:
     total, lost = ordered_two_sum(1, x)
     result = _with_edges(k, total, _log_plus(k, total, lost / total))
     return k.select(x.equals(0), x, result)
+
+
+def log2(k: KernelBuilder, x: Expr) -> Expr:
+    return _log_to_base(k, x, 2)
+
+
+def log10(k: KernelBuilder, x: Expr) -> Expr:
+    return _log_to_base(k, x, 10)
+
+
+def _log_to_base(k: KernelBuilder, x: Expr, base: int) -> Expr:
+    """Close enough before its last rounding that a power of the base gives a whole number."""
+    exact = Context(prec=40)
+    factor = exact.divide(1, exact.ln(base))
+    leading = float(x.dtype.numpy.type(float(factor)))
+    rest = float(exact.subtract(factor, Decimal.from_float(leading)))
+    high, low = pair_product(k, _log_as_pair(k, x), (leading, rest))
+    return _with_edges(k, x, high + low)
 
 
 def power(k: KernelBuilder, x: Expr, y: Expr) -> Expr:

@@ -1,0 +1,71 @@
+"""The ufuncs for roots, exponentials, logarithms and angles, and some of `scipy.special`."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from trivet import ops
+from trivet.frontends.trace.dispatch import SPECIAL, Form, elementwise, ufunc_of
+from trivet.ir.graph import Value
+from trivet.ops import complexes, formulas
+
+_LN2 = math.log(2)
+_NAMES = "sqrt exp expm1 log log1p sin cos tan asin acos atan sinh cosh tanh asinh acosh atanh"
+
+
+def _log_of_sum(scale: float) -> Callable[[Value, Value], Value]:
+    """For logarithms that are `scale` times smaller than natural ones."""
+
+    def apply(a: Value, b: Value) -> Value:
+        # `maximum` would share the change at a tie, and so lose the second derivative.
+        swaps = ops.less(a, b)
+        low, high = ops.select(swaps, a, b), ops.select(swaps, b, a)
+        alike = ops.bit_and(ops.equal(a, b), formulas.is_infinite(a))
+        return high + ops.log1p(ops.exp(ops.select(alike, 0, low - high) * scale)) * (1 / scale)
+
+    return apply
+
+
+def _logit(p: Value) -> Value:
+    central = ops.less(ops.absolute(p - 0.5), 0.25)
+    return ops.select(central, 2 * ops.atanh(2 * ops.select(central, p, 0.5) - 1), ops.log(p / (1 - p)))
+
+
+def _times(logarithm: Form) -> Callable[[Value, Value], Value]:
+    """`x * logarithm(y)`, which is 0 for an `x` of 0 even where that is not finite."""
+
+    def apply(x: Value, y: Value) -> Value:
+        finite = ops.less(ops.absolute(logarithm(y)), math.inf)
+        excused = ops.bit_and(ops.equal(x, 0), ops.bit_not(ops.bit_or(finite, ops.is_nan(y))))
+        return ops.select(excused, 0, x * logarithm(ops.select(excused, 1, y)))
+
+    return apply
+
+
+for _name in _NAMES.split():
+    elementwise(getattr(np, _name), getattr(ops, _name), complex=getattr(complexes, _name))
+elementwise(np.exp2, lambda x: ops.power(2, x), complex=lambda z: complexes.exp(z * _LN2))
+elementwise(np.log2, ops.log2, complex=lambda z: complexes.log(z) * (1 / _LN2))
+elementwise(np.log10, ops.log10, complex=lambda z: complexes.log(z) * (1 / math.log(10)))
+elementwise(np.logaddexp, _log_of_sum(1))
+elementwise(np.logaddexp2, _log_of_sum(_LN2))
+elementwise(np.cbrt, formulas.cbrt)
+elementwise(np.hypot, formulas.hypot)
+elementwise(np.arctan2, formulas.atan2)
+for _ufunc in (np.deg2rad, np.radians):
+    elementwise(_ufunc, lambda x: x * (math.pi / 180))
+for _ufunc in (np.rad2deg, np.degrees):
+    elementwise(_ufunc, lambda x: x * (180 / math.pi))
+
+_SPECIAL: dict[str, Form] = {
+    "erf": ops.erf,
+    "expit": ops.logistic,
+    "log_expit": lambda x: -_log_of_sum(1)(formulas.like(x, 0), -x),
+    "logit": _logit,
+    "xlogy": _times(ops.log),
+    "xlog1py": _times(ops.log1p),
+}
+SPECIAL.update({name: ufunc_of(f"scipy.special.{name}", form) for name, form in _SPECIAL.items()})
