@@ -9,9 +9,11 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
+from trivet.ir.dtypes import Array
 from trivet.ir.graph import Value
 from trivet.ops import elementwise as real
 from trivet.ops.elementwise import absolute, equal, less, select
@@ -172,7 +174,14 @@ def _holomorphic(
     def apply(z: Complex) -> Complex:
         return Complex(op(*z, part=0), op(*z, part=1))
 
-    op = Formula(f"complex_{name}", lambda x, y, part: [*formula(Complex(x, y))][part], slopes)
+    def evaluate(x: Array, y: Array, *, part: int) -> Any:
+        result = getattr(np, name)(np.stack([x, y], -1).copy().view(f"c{2 * x.itemsize}")[..., 0])
+        return result.imag if part else result.real
+
+    def decompose(x: Value, y: Value, *, part: int) -> Value:
+        return [*formula(Complex(x, y))][part]
+
+    op = Formula(f"complex_{name}", evaluate, decompose, slopes)
     return apply
 
 

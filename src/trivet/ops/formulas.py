@@ -16,6 +16,7 @@ import numpy as np
 
 from trivet.ir import dtypes
 from trivet.ir.builder import emit
+from trivet.ir.dtypes import Array
 from trivet.ir.graph import Node, Role, Tangents, TensorType, Value
 from trivet.kir import semantics
 from trivet.ops.contract import Composite, check_dtype, check_shape
@@ -41,15 +42,19 @@ _T = TypeVar("_T")
 
 
 class Formula(Composite):
-    """`slopes` takes the operands, the result and the attributes, and gives one for each operand."""
+    """`slopes` gives one for each operand, from the operands, the result and the attributes."""
 
     role = Role.ELEMENTWISE
 
     def __init__(
-        self, name: str, formula: Callable[..., Value], slopes: Callable[..., Sequence[Value]]
+        self,
+        name: str,
+        evaluate: Callable[..., Any],
+        formula: Callable[..., Value],
+        slopes: Callable[..., Sequence[Value]],
     ) -> None:
         super().__init__(name)
-        self._formula, self._slopes = formula, slopes
+        self._evaluate, self._formula, self._slopes = evaluate, formula, slopes
 
     def __call__(self, *operands: Value, **attributes: Any) -> Value:
         return emit(self, *aligned(*operands), **attributes)
@@ -58,6 +63,9 @@ class Formula(Composite):
         for operand in operands[1:]:
             check_shape(operand.shape, operands[0].shape, "an operand")
         return TensorType(check_dtype(self, semantics.FLOAT, *operands), operands[0].shape)
+
+    def evaluate(self, *operands: Array, **attributes: Any) -> Array:
+        return np.asarray(self._evaluate(*operands, **attributes))
 
     def decompose(self, *operands: Value, **attributes: Any) -> Value:
         return self._formula(*operands, **attributes)
@@ -149,8 +157,10 @@ def _cbrt(x: Value) -> Value:
     return select(bit_or(equal(x, 0), is_infinite(x)), x, copy_sign(root, x))
 
 
-fixed_power: Formula = Formula("fixed_power", _fixed_power, _power_slope)
+fixed_power: Formula = Formula(
+    "fixed_power", lambda x, exponent: x**exponent, _fixed_power, _power_slope
+)
 """For an `exponent` that is a multiple of a half. Each product is rounded."""
-hypot: Formula = Formula("hypot", _hypot, _hypot_slopes)
-atan2 = Formula("atan2", _atan2, _atan2_slopes)
-cbrt = Formula("cbrt", _cbrt, lambda x, y: [1 / (3 * y * y)])
+hypot: Formula = Formula("hypot", np.hypot, _hypot, _hypot_slopes)
+atan2 = Formula("atan2", np.arctan2, _atan2, _atan2_slopes)
+cbrt = Formula("cbrt", np.cbrt, _cbrt, lambda x, y: [1 / (3 * y * y)])

@@ -195,7 +195,7 @@ def _only_name_is_rebound(array: Any) -> bool:
 
 @cache
 def _references_to_a_local() -> int:
-    """What `_only_name_is_rebound` counts for one, found by taking the same steps on this Python."""
+    """What `_only_name_is_rebound` counts for one, by taking the same steps on this Python."""
 
     class Probe:
         @located

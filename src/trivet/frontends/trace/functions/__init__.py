@@ -2,11 +2,28 @@
 
 from trivet.frontends.trace.functions import (
     arithmetic,
+    comparisons,
     creation,
     einsum,
+    elementary,
+    folds,
+    numeric,
     products,
     reductions,
     shapes,
+    statistics,
 )
 
-__all__ = ["arithmetic", "creation", "einsum", "products", "reductions", "shapes"]
+__all__ = [
+    "arithmetic",
+    "comparisons",
+    "creation",
+    "einsum",
+    "elementary",
+    "folds",
+    "numeric",
+    "products",
+    "reductions",
+    "shapes",
+    "statistics",
+]

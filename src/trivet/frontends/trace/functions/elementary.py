@@ -31,7 +31,9 @@ def _log_of_sum(scale: float) -> Callable[[Value, Value], Value]:
 
 def _logit(p: Value) -> Value:
     central = ops.less(ops.absolute(p - 0.5), 0.25)
-    return ops.select(central, 2 * ops.atanh(2 * ops.select(central, p, 0.5) - 1), ops.log(p / (1 - p)))
+    return ops.select(
+        central, 2 * ops.atanh(2 * ops.select(central, p, 0.5) - 1), ops.log(p / (1 - p))
+    )
 
 
 def _times(logarithm: Form) -> Callable[[Value, Value], Value]:

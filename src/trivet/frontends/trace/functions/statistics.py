@@ -22,7 +22,9 @@ class _Sample:
         x = traced(a)
         own = x.dtype if x.part_type.is_float else np.float64
         self.dtype = np.dtype(own if dtype is None else dtype)
-        self.x = cast(x, np.float32 if self.dtype.itemsize == 2 and x.part_type.is_float else self.dtype)
+        self.x = cast(
+            x, np.float32 if self.dtype.itemsize == 2 and x.part_type.is_float else self.dtype
+        )
         self.axes = as_axes(axis, x.ndim)
         self.where = where if where is True else spread_to(cast(traced(where), bool), x.sizes)
         if skips_nan and x.part_type.is_float:
@@ -131,7 +133,10 @@ def cov(
         products, freedom = gaps @ gaps.T.conj(), traced(x.shape[1]) - ddof
     else:
         total = weights.sum()
-        products, freedom = gaps @ (gaps * weights).T.conj(), total - ddof * (weights * trusts).sum() / total
+        products, freedom = (
+            gaps @ (gaps * weights).T.conj(),
+            total - ddof * (weights * trusts).sum() / total,
+        )
     products = cast(products * np.divide(1, np.maximum(freedom, 0)), products.dtype)
     return products[0, 0] if products.sizes == (1, 1) else products
 
