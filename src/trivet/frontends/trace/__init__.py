@@ -1,5 +1,5 @@
 """Builds a graph by running NumPy code on arrays that stand for its values."""
 
-from trivet.frontends.trace import dispatch, functions, indexing, namespace, operands
+from trivet.frontends.trace import array, dispatch, functions, indexing, namespace, operands, views
 
-__all__ = ["dispatch", "functions", "indexing", "namespace", "operands"]
+__all__ = ["array", "dispatch", "functions", "indexing", "namespace", "operands", "views"]

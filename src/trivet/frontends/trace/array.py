@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from trivet.frontends.trace import layouts
+from trivet.frontends.trace.layouts import Layout
 from trivet.frontends.trace.methods import ArrayMethods
 from trivet.frontends.trace.places import escaped, invalid, untraceable
 from trivet.ir import constants, dims, dtypes
@@ -18,20 +20,24 @@ from trivet.ir.graph import Value
 from trivet.ir.indices import Shape
 
 Parts = tuple[Value, ...]
+Read = Callable[["TracedArray"], "TracedArray"]
+"""From a base, to the elements that a view of it shows."""
+Write = Callable[["TracedArray", "TracedArray"], "TracedArray"]
+"""From a base and new elements for a view of it, to a new base."""
 
 
 @dataclass(frozen=True)
 class View:
-    """How an array shares another's elements. Its functions change neither of their arguments."""
+    """How an array shares another's elements."""
 
     base: TracedArray
-    read: Callable[[TracedArray], TracedArray]
-    write: Callable[[TracedArray, TracedArray], TracedArray] | None
-    """The base, with other elements in place of the view's. None if the view is read-only."""
-    scattered: bool = False
-    """Whether its elements may be out of order in NumPy's memory."""
-    doubtful: bool = False
-    """Whether NumPy may have made a copy, which depends on strides that are not traced."""
+    read: Read
+    write: Write | None
+    """None if the view is read-only."""
+    certain: bool
+    """If not, NumPy may have made a copy, so once either is changed the other is not known."""
+    seen: Parts
+    """The owner's elements when the view was taken."""
 
 
 class TracedArray(ArrayMethods):
@@ -41,13 +47,13 @@ class TracedArray(ArrayMethods):
     values, which the arrays that NumPy would have share its memory then show too.
     """
 
-    __slots__ = ("_parts", "_scope", "_seen", "_view", "weak")
+    __slots__ = ("_in_doubt", "_laid_out", "_layout", "_parts", "_scope", "_view", "weak")
 
     def __init__(self, *parts: Value, weak: bool = False) -> None:
         self._parts, self._scope = parts, current()
         self._view: View | None = None
-        self._seen: Parts = ()
-        """The parts that the base had when this view was taken."""
+        self._layout: Layout = None
+        self._laid_out = self._in_doubt = False
         self.weak = weak
         """Whether it stands for a Python number, which takes the dtype of what it meets."""
 
@@ -55,11 +61,13 @@ class TracedArray(ArrayMethods):
     def parts(self) -> Parts:
         if (builder := innermost()) is None or not builder.is_within(self._scope):
             raise escaped()
-        if (view := self._view) is None or (now := view.base.parts) is self._seen:
+        if (owner := self.owner)._in_doubt:
+            raise _doubt()
+        if (view := self._view) is None or view.seen is owner._parts:
             return self._parts
-        if view.doubtful:
-            raise _in_doubt()
-        return view.read(TracedArray(*now)).parts
+        if not view.certain:
+            raise _doubt()
+        return view.read(view.base.snapshot()).parts
 
     @property
     def value(self) -> Value:
@@ -95,10 +103,6 @@ class TracedArray(ArrayMethods):
     def size(self) -> Any:
         return of_size(dims.product(self.sizes))
 
-    @property
-    def scattered(self) -> bool:
-        return self._view is not None and (self._view.scattered or self._view.base.scattered)
-
     def each(self, change: Callable[[Value], Value]) -> TracedArray:
         """A new array, by a function that is linear and has real coefficients."""
         return TracedArray(*map(change, self.parts))
@@ -107,46 +111,106 @@ class TracedArray(ArrayMethods):
         """A new array with the elements that this has now."""
         return TracedArray(*self.parts, weak=self.weak)
 
+    def __repr__(self) -> str:
+        return f"<traced {self.dtype}[{', '.join(map(str, self.sizes))}]>"
+
+    # Memory
+
+    @property
+    def owner(self) -> TracedArray:
+        """The array whose memory this is."""
+        return self if self._view is None else self._view.base.owner
+
+    @property
+    def is_scalar(self) -> bool:
+        """An array with no axes is taken for one of NumPy's scalars, unless it is a view."""
+        return not self.ndim and self._view is None
+
+    @property
+    def layout(self) -> Layout:
+        if not self._laid_out:
+            return layouts.packed(self.sizes)
+        return None if self._layout is None else tuple(map(current().resolve, self._layout))
+
+    def laid_out(self, layout: Layout) -> TracedArray:
+        """For a new array. What is said first holds, and if nothing is, it is in C order."""
+        if not self._laid_out:
+            self._laid_out, self._layout = True, layout
+        return self
+
     def viewed(
-        self,
-        read: Callable[[TracedArray], TracedArray],
-        write: Callable[[TracedArray, TracedArray], TracedArray] | None,
-        *,
-        scattered: bool = False,
-        doubtful: bool = False,
+        self, read: Read, write: Write | None, layout: Layout = None, shares: bool | None = True
     ) -> TracedArray:
-        seen = self.parts
-        made = TracedArray(*read(TracedArray(*seen)).parts)
-        made._view, made._seen = View(self, read, write, scattered, doubtful), seen
+        """`shares` is whether NumPy gives a view and not a copy, or None if it may do either."""
+        made = TracedArray(*read(TracedArray(*self.parts)).parts).laid_out(layout)
+        if shares is not False and not self.weak:
+            certain = shares is True and not self.is_scalar
+            made._view = View(self, read, write, certain, self.owner._parts)
         return made
 
     def overwrite(self, new: TracedArray) -> None:
         """Takes the elements of an array of the same shape and dtype."""
-        if (view := self._view) is None:
-            if self._scope is not current():
-                raise untraceable(
-                    "an array from outside a branch, a loop or a transform is changed inside it",
-                    "change a copy, and return that.",
-                )
-            self._parts = new.parts
-        elif view.doubtful:
-            raise _in_doubt()
-        elif view.write is None:
-            raise invalid("the array that is assigned to is read-only", "change a copy of it.")
-        else:
+        parts, view = new.parts, self._view
+        if self._in_doubt:
+            raise _doubt()
+        if view is not None and view.certain:
+            if view.write is None:
+                raise _read_only()
             view.base.overwrite(view.write(view.base.snapshot(), new))
-
-    def __repr__(self) -> str:
-        return f"<traced {self.dtype}[{', '.join(map(str, self.sizes))}]>"
+            return
+        if self._scope is not current():
+            raise untraceable(
+                "an array from outside a branch, a loop or a transform is changed inside it",
+                "change a copy, and return that.",
+            )
+        if view is not None:
+            self.owner._in_doubt, self._view = True, None
+        self._parts = parts
 
 
 def of_size(size: Dim) -> Any:
     return size if isinstance(size, int) else TracedArray(constants.of_dims(size), weak=True)
 
 
-def _in_doubt() -> Exception:
+def settled(result: Any, arguments: Any, keeps_order: bool = True) -> Any:
+    """A function's result, as NumPy would have it in memory.
+
+    It is a view only of an argument. If it `keeps_order`, as most do, a new array is not known to
+    be in C order unless all the arguments are.
+    """
+    if type(result) in (tuple, list):
+        return type(result)(settled(item, arguments, keeps_order) for item in result)
+    if not isinstance(result, TracedArray):
+        return result
+    arrays = list(_arrays(arguments))
+    if any(isinstance(x, TracedArray) and x.owner is result.owner for x in arrays):
+        return result
+    result = result if result.owner is result else result.snapshot()
+    unknown = keeps_order and result.ndim > 1 and not all(map(_is_ordered, arrays))
+    return result.laid_out(None) if unknown else result
+
+
+def _arrays(items: Any) -> Iterator[Any]:
+    if isinstance(items, TracedArray | np.ndarray):
+        yield items
+    elif isinstance(items, list | tuple):
+        for item in items:
+            yield from _arrays(item)
+
+
+def _is_ordered(x: Any) -> bool:
+    if isinstance(x, TracedArray):
+        return layouts.is_ordered(x.sizes, x.layout)
+    return layouts.is_ordered(x.shape, x.strides)
+
+
+def _read_only() -> Exception:
+    return invalid("the array that is assigned to is read-only", "change a copy of it.")
+
+
+def _doubt() -> Exception:
     return untraceable(
-        "an array is changed, and whether NumPy would share its elements with a reshape of its "
-        "transpose or slice depends on their strides",
-        "call .copy() on that reshape.",
+        "an array is used after a reshape of it was changed, or the other way round, and whether "
+        "NumPy would have them share memory depends on strides that are not known",
+        "call .copy() on that reshape, or on the array before it is reshaped.",
     )

@@ -14,16 +14,22 @@ from trivet.frontends.trace.places import invalid, located, untraceable
 
 _FUNCTIONS = """
     all any argmax argmin argpartition argsort choose cumprod cumsum diagonal dot max mean min
-    nonzero prod ravel repeat round searchsorted squeeze std sum swapaxes take trace var
+    nonzero prod put ravel repeat round searchsorted squeeze std sum swapaxes take trace var
 """.split()  # noqa: SIM905
 """The methods that are the function of the same name."""
 _STATIC = "If it is an argument, list it in static_argnums."
 
 
+def _settled(function: Any, result: Any, *arguments: Any) -> Any:
+    in_c_order = function in (np.matmul, np.dot) and np.ndim(result) == 2
+    return trace.array.settled(result, arguments, keeps_order=not in_c_order)
+
+
 def _operator(ufunc: np.ufunc, reflected: bool = False) -> Callable[..., Any]:
     @located
     def apply(*operands: Any) -> Any:
-        return trace.dispatch.operate(ufunc, operands[::-1] if reflected else operands)
+        result = trace.dispatch.operate(ufunc, operands[::-1] if reflected else operands)
+        return _settled(ufunc, result, operands)
 
     return apply
 
@@ -33,7 +39,7 @@ def _operators(ufunc: np.ufunc) -> tuple[Callable[..., Any], ...]:
     plain = _operator(ufunc)
 
     def in_place(self: Any, other: Any) -> Any:
-        return ufunc(self, other, out=self) if self.ndim else plain(self, other)
+        return plain(self, other) if self.is_scalar else ufunc(self, other, out=self)
 
     return plain, _operator(ufunc, reflected=True), in_place
 
@@ -101,11 +107,14 @@ class ArrayMethods:
 
     @located
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *operands: Any, **options: Any) -> Any:
-        return trace.dispatch.call_ufunc(ufunc, method, operands, options)
+        outs = [out for out in options.get("out", ()) if isinstance(out, ArrayMethods)]
+        result = trace.dispatch.call_ufunc(ufunc, method, operands, options)
+        return _settled(ufunc, result, operands, outs)
 
     @located
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
-        return trace.dispatch.call_function(function, args, kwargs)
+        result = trace.dispatch.call_function(function, args, kwargs)
+        return _settled(function, result, args, [*kwargs.values()])
 
     def __array_namespace__(self, *, api_version: str | None = None) -> ModuleType:
         np.empty(()).__array_namespace__(api_version=api_version)  # type: ignore[arg-type]
@@ -117,7 +126,7 @@ class ArrayMethods:
 
     @located
     def __setitem__(self: Any, key: Any, new: Any) -> None:
-        self.overwrite(trace.indexing.Key(self.sizes, key).put(self, new))
+        self.overwrite(trace.indexing.put(self, key, new))
 
     def __len__(self: Any) -> int:
         if not self.ndim:
@@ -133,9 +142,12 @@ class ArrayMethods:
         return map(self.__getitem__, range(len(self)))
 
     def __copy__(self: Any, *_: Any) -> Any:
-        return self.snapshot()
+        return self.snapshot() if self.weak else np.copy(self)
 
-    __deepcopy__ = copy = __copy__
+    __deepcopy__ = __copy__
+
+    def copy(self: Any, order: Any = "C") -> Any:
+        return np.copy(self, order)
 
     def __format__(self, _: str) -> str:
         return repr(self)
@@ -174,6 +186,14 @@ class ArrayMethods:
         np.imag(self)[...] = new
 
     @property
+    def flat(self: Any) -> Any:
+        return trace.views.flattened(self)
+
+    @flat.setter
+    def flat(self: Any, new: Any) -> None:
+        self[...] = np.resize(np.asarray(new, like=self), self.shape)
+
+    @property
     def itemsize(self: Any) -> Any:
         return self.dtype.itemsize
 
@@ -198,13 +218,13 @@ class ArrayMethods:
         if not np.can_cast(self.dtype, dtype, casting):
             raise invalid(f"{self.dtype} cannot be cast to {np.dtype(dtype)} as {casting!r}")
         same = self.dtype == dtype and not more.get("copy", True)
-        return self if same else trace.operands.cast(self, dtype)
+        return self if same else _settled(None, trace.operands.cast(self, dtype), self)
 
     def reshape(self: Any, *shape: Any, **options: Any) -> Any:
         return np.reshape(self, shape[0] if len(shape) == 1 else shape, **options)
 
     def transpose(self: Any, *axes: Any) -> Any:
-        whole = len(axes) == 1 and not isinstance(axes[0], int)
+        whole = len(axes) == 1 and not isinstance(axes[0], int | np.integer)
         return np.transpose(self, axes[0] if whole else axes or None)
 
     def flatten(self: Any, order: Any = "C") -> Any:
@@ -218,6 +238,12 @@ class ArrayMethods:
 
     def sort(self: Any, *args: Any, **kwargs: Any) -> None:
         self[...] = np.sort(self, *args, **kwargs)
+
+    def partition(self: Any, *args: Any, **kwargs: Any) -> None:
+        self[...] = np.partition(self, *args, **kwargs)
+
+    def compress(self: Any, condition: Any, *args: Any, **kwargs: Any) -> Any:
+        return np.compress(condition, self, *args, **kwargs)
 
 
 class _Missing(TraceError, AttributeError):

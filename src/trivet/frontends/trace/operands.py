@@ -67,6 +67,16 @@ def _strong(x: TracedArray) -> TracedArray:
     return TracedArray(*x.parts)
 
 
+def writable(item: Any) -> TracedArray:
+    """The array that a function such as `np.put` changes."""
+    if not isinstance(item, TracedArray):
+        raise untraceable(
+            "a plain array is changed by traced data",
+            "make the array with like=x, as in np.zeros(3, like=x).",
+        )
+    return item
+
+
 def part_type(dtype: Any) -> DType:
     """Our type for a real dtype, or for each part of a complex one."""
     dtype = np.dtype(dtype)
@@ -138,6 +148,15 @@ def as_integer(item: Any) -> Value:
     if item.dtype.kind not in "iu" or item.ndim:
         raise invalid(f"{item!r} is used where one integer is needed")
     return ops.convert(item.value, dtypes.i64)
+
+
+def as_positions(item: Any) -> Value:
+    """Integers as i64. An unsigned one that is too large must not wrap round to a valid one."""
+    x = traced(item)
+    if x.dtype.kind not in "biu" and (0 not in x.sizes or not isinstance(item, list | tuple)):
+        raise invalid(f"positions must be integers, not {x.dtype}")
+    wide = x.part_type is dtypes.u64
+    return ops.convert(ops.minimum(x.value, dtypes.i64.highest) if wide else x.value, dtypes.i64)
 
 
 def as_int(item: Any) -> int:

@@ -93,7 +93,7 @@ def evaluate(equation: Equation, operands: Sequence[Any], dtype: Any = None) -> 
         raise invalid("einsum's output has no '...' for the operands' unnamed axes", _FIX)
     output = numbered(equation.output, most)
     if len(arrays) == 1 and dtype is None and set(output) == set(inputs[0]):
-        return arrays[0].viewed(lambda x: contract([x], inputs, output), None, scattered=True)
+        return arrays[0].viewed(lambda x: contract([x], inputs, output), None)
     return contract(arrays, inputs, output)
 
 
