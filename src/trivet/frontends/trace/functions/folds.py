@@ -10,7 +10,7 @@ import numpy as np
 from trivet import ops
 from trivet.frontends.trace.array import TracedArray
 from trivet.frontends.trace.dispatch import METHODS
-from trivet.frontends.trace.indexing import Key
+from trivet.frontends.trace.indexing import put
 from trivet.frontends.trace.operands import (
     as_axes,
     as_axis,
@@ -175,7 +175,7 @@ def at(ufunc: np.ufunc, a: Any, indices: Any, b: Any = None) -> None:
             "use add, subtract, multiply, minimum or maximum, with operands of one dtype.",
         )
     updates = traced(b, a.dtype)
-    a.overwrite(Key(a.sizes, indices).put(a, -updates if negates else updates, by))
+    a.overwrite(put(a, indices, -updates if negates else updates, by))
 
 
 METHODS.update(reduce=reduce, accumulate=accumulate, outer=outer, at=at)
