@@ -25,6 +25,8 @@ if TYPE_CHECKING:
     from trivet.api.tracing.function import Function, jit, trace
     from trivet.export.stablehlo.module import to_stablehlo
     from trivet.frontends.trace.control import cond, scan, while_loop
+    from trivet.frontends.trace.extension import Extension
+    from trivet.runtime.host.extensions import LinAlgError
     from trivet.runtime.report import Plan
     from trivet.view.program import Instruction, Program, Slot
     from trivet.view.shapes import InvalidDimensionError, MissingOutputError, NonStaticExtentError
@@ -33,6 +35,7 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 __all__ = [
     "Error",
+    "Extension",
     "Extent",
     "Function",
     "Guard",
@@ -40,6 +43,7 @@ __all__ = [
     "InputError",
     "Instruction",
     "InvalidDimensionError",
+    "LinAlgError",
     "Memory",
     "MissingOutputError",
     "Model",
@@ -73,6 +77,8 @@ __all__ = [
 ]
 _ON_DEMAND = {
     "InferenceSession": "api.dropin.session",
+    "Extension": "frontends.trace.extension",
+    "LinAlgError": "runtime.host.extensions",
     "Plan": "runtime.report",
     "einsum": "api.tracing.einsum",
     "replace_onnxruntime": "api.dropin.replacement",

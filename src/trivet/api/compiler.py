@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import secrets
 from collections.abc import Callable
 from dataclasses import replace
 
@@ -132,9 +133,11 @@ def _compile(module: Module, isa: Isa | None, keeper: Keeper, settings: Settings
         spec.is_numeric for spec in signature.inputs + signature.outputs + signature.defaults
     )
     hosted = any(node.op is ops.host for node in module.graph.walk())
+    # No hash can cover what Python code computes, so such a model must not equal another.
+    source = secrets.token_hex() if plan.outside_same_bits else module.digest
     interface = Interface(
         signature,
-        fingerprint(module.digest, module, plan.target),
+        fingerprint(source, module, plan.target),
         ranks=tuple((parameter.name, parameter.type.rank) for parameter in module.parameters),
         pinned=dict(module.pinned),
         texts=dict(module.texts) if hosted or not plain else None,

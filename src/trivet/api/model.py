@@ -82,7 +82,10 @@ class Model:
 
     @property
     def fingerprint(self) -> str:
-        """A hash of the graph, the weights and the numerics. Equal ones give equal bits."""
+        """A hash of the graph, the weights and the numerics. Equal ones give equal bits.
+
+        So a model with an extension that runs in Python gets a new one at each load.
+        """
         return self._variants.fingerprint
 
     @property

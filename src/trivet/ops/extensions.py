@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from typing import Any, Protocol
+from collections.abc import Sequence
+from typing import Any, Protocol, cast
 
 from trivet.ir.builder import current
 from trivet.ir.dims import Dim
 from trivet.ir.dtypes import DType
-from trivet.ir.graph import Contract, Node, Role, Tangents, TensorType, Value
+from trivet.ir.graph import Contract, Graph, Node, Role, Tangents, TensorType, Value
 from trivet.ir.indices import Shape
+from trivet.ops.host import host
 
 Options = tuple[tuple[str, Any], ...]
 
@@ -17,14 +18,15 @@ Options = tuple[tuple[str, Any], ...]
 class Definition(Protocol):
     """An extension's rules are a contract's, for any number of results. Each may raise `NoRule`.
 
-    Where one does, that of the lowering is used if there is one.
+    Where one does, that of the lowering is used if there is one. Its `repr` is the same in every
+    process, and so need not tell it from all others. Equality does.
     """
 
     @property
     def name(self) -> str: ...
 
     def on_host(self, node: Node) -> Sequence[Value]:
-        """The results by a host step, for a node that has no lowering."""
+        """The results of a node with no lowering, by a host step with the option `extension`."""
 
     def tangents(self, node: Node, tangents: Tangents) -> Tangents: ...
 
@@ -43,14 +45,12 @@ class Extension(Contract):
         definition: Definition,
         operands: Sequence[Value],
         options: Options,
-        results: Sequence[TensorType] | Callable[..., Sequence[Value]],
+        results: Sequence[TensorType] | Graph,
     ) -> tuple[Value, ...]:
-        """`results` gives their types, or is a lowering that builds them from the operands."""
+        """`results` gives their types, or is a lowering that computes them from the operands."""
         lowering = None
-        if callable(results):
-            with current().nested() as inner:
-                lowering = inner.finish(results(*(inner.input(x.type) for x in operands)))
-            operands, results = (*operands, *inner.captured), [y.type for y in lowering.outputs]
+        if isinstance(results, Graph):
+            lowering, results = results, [y.type for y in results.outputs]
         attributes = {
             "definition": definition,
             "options": options,
@@ -67,3 +67,10 @@ class Extension(Contract):
 
 
 extension = Extension("extension")
+
+
+def hosted_by(node: Node) -> Definition | None:
+    """The extension whose NumPy function a node calls, before expansion or after it."""
+    if node.op is extension and node["lowering"] is None:
+        return cast(Definition, node["definition"])
+    return dict(node["options"]).get("extension") if node.op is host else None

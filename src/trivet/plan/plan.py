@@ -6,8 +6,9 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 from trivet.ir import dims
-from trivet.ir.graph import Module
+from trivet.ir.graph import Module, Node
 from trivet.kir.nodes import Kernel
+from trivet.ops.extensions import hosted_by
 from trivet.plan import steps
 from trivet.plan.arena import Arena, lay_out
 from trivet.plan.providers import Isa, Tier
@@ -57,11 +58,18 @@ def describe(layout: Layout, isa: Isa) -> Plan:
 
 def describe_reference(module: Module) -> Plan:
     made = tuple(
-        PlanStep(node.origins, (node.op.name,), result, "reference.numpy", native=False)
-        for node in module.graph.walk()
-        for result in [", ".join(str(value.type) for value in node.outputs)]
+        _in_python(node, node.op.name, "reference.numpy") for node in module.graph.walk()
     )
     return Plan("reference", None, *_conditions(module), made, "0")
+
+
+def _in_python(node: Node, name: str, provider: str, within: tuple[str, ...] = ()) -> PlanStep:
+    result = ", ".join(str(y.type) for y in node.outputs)
+    extension = definition.name if (definition := hosted_by(node)) else ""
+    ops = (extension or name,)
+    return PlanStep(
+        node.origins, ops, result, provider, native=False, within=within, extension=extension
+    )
 
 
 def _conditions(module: Module) -> tuple[dict[str, str], tuple[str, ...]]:
@@ -92,10 +100,9 @@ def describe_steps(
                 within=within,
             )
         elif isinstance(step, steps.HostCall):
-            node, result = step.node, ", ".join(str(y.type) for y in step.node.outputs)
-            function = dict(node["options"]).get("inner", node["function"])
+            function = dict(step.node["options"]).get("inner", step.node["function"])
             name = f"{function.__module__.rpartition('.')[2]}.{function.__name__}"
-            yield PlanStep(node.origins, (name,), result, "host", native=False, within=within)
+            yield _in_python(step.node, name, "host", within)
         labels = ("then", "else") if isinstance(step, steps.Branch) else ("while",)
         for label, inner in zip(labels, steps.nested(step), strict=False):
             yield from describe_steps(inner, (*within, label))

@@ -30,6 +30,8 @@ class PlanStep:
     kernel: str = ""
     within: tuple[str, ...] = ()
     """The branches and loops around it, outermost first."""
+    extension: str = ""
+    """The extension that it runs in Python, if any. Those are outside the same-bits promise."""
 
 
 @dataclass(frozen=True)
@@ -61,8 +63,13 @@ class Plan:
     """Why there are no steps until the model is called, if that is so."""
     batching: Batching = Batching("loop", "nothing is proved of its rows until it is compiled")
 
+    @property
+    def outside_same_bits(self) -> tuple[str, ...]:
+        """The extensions whose bits may differ with the machine, its libraries and the threads."""
+        return tuple(dict.fromkeys(step.extension for step in self.steps if step.extension))
+
     def to_dict(self) -> dict[str, Any]:
-        described = _plain(asdict(self))
+        described = _plain(asdict(self) | {"outside_same_bits": self.outside_same_bits})
         if self.memory is not None:
             described["memory"]["total"] = self.memory.total
         return dict(described)
@@ -83,6 +90,10 @@ class Plan:
         long = len(self.arena) > _LONGEST_FORMULA
         arena = "a long formula, which the JSON form has" if long else f"{self.arena} bytes"
         lines += [f"batching: {self.batching}", f"arena: {arena}"]
+        if names := self.outside_same_bits:
+            lines.append(
+                f"outside the same-bits promise: {', '.join(names)} (extensions that run in Python)"
+            )
         if memory := self.memory:
             bound = "" if memory.exact else "at most " if memory.at_most else "at least "
             lines.append(

@@ -21,6 +21,7 @@ from trivet.frontends.trace.places import invalid, located, untraceable
 from trivet.frontends.trace.recording import Recording, Traceable
 from trivet.ir.builder import innermost
 from trivet.ir.dtypes import Array
+from trivet.ops.extensions import hosted_by
 from trivet.plan.fingerprint import fingerprint
 from trivet.runtime.compiling import compiling
 from trivet.runtime.report import Plan
@@ -169,7 +170,8 @@ def run_once(
 ) -> Any:
     module = recording.module
     origins = tuple(node.origins for node in module.graph.walk())
-    key = fingerprint("", module, chosen.target), origins, module.output_types, chosen
+    hosted = tuple(filter(None, map(hosted_by, module.graph.walk())))
+    key = fingerprint("", module, chosen.target), origins, hosted, module.output_types, chosen
     if (compiled := _by_structure.get(key)) is None:
         compiled = Compiled(traceable, replace(recording, surroundings=[]), chosen)
         _keep(_by_structure, key, compiled, _MOST_COMPILED)

@@ -24,7 +24,8 @@ def call(
     try:
         return function(objects, *operands, **options)
     except InputError as error:
-        raise InputError(f"at node {origin!r}, {error}") from None
+        error.args = (f"at node {origin!r}, {error}",)
+        raise
 
 
 def measure(
