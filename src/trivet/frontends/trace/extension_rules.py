@@ -78,7 +78,7 @@ class Use:
         results = _arrays(self.results, node.outputs)
         sizes = current().dims([size for y in results for size in y.sizes])
         types, kinds = [y.type for y in node.outputs], tuple((y.dtype, y.ndim) for y in results)
-        return ops.host(evaluate, [sizes, *node.inputs], types, extension=self, results=kinds)
+        return ops.host(evaluate, [sizes, *node.inputs], types, extension=self, kinds=kinds)
 
     def evaluated(self, parts: Sequence[Array]) -> Sequence[Any]:
         assert self.extension.evaluate is not None

@@ -29,9 +29,9 @@ def evaluate(
     sizes: NDArray[np.int64],
     *parts: NDArray[Any],
     extension: Hosted,
-    results: Sequence[tuple[np.dtype[Any], int]],
+    kinds: Sequence[tuple[np.dtype[Any], int]],
 ) -> list[NDArray[Any]]:
-    """`results` has a dtype and a rank for each, and `sizes` has all their axes."""
+    """`kinds` has a dtype and a rank for each result, and `sizes` has all their axes."""
     subject = f"extension {extension.name!r}"
     try:
         found = [np.asarray(result) for result in extension.evaluated(parts)]
@@ -47,10 +47,10 @@ def evaluate(
             f"{subject} raised {type(error).__name__}: {error}\n"
             f"Fix: change its operands or its function. The cause of this error has the traceback."
         ) from error
-    if len(found) != len(results):
-        raise _mistyped(f"{subject} gives {len(found)} arrays, but its types have {len(results)}")
+    if len(found) != len(kinds):
+        raise _mistyped(f"{subject} gives {len(found)} arrays, but its types have {len(kinds)}")
     axes, split = iter(sizes.tolist()), list[NDArray[Any]]()
-    for n, (y, (dtype, rank)) in enumerate(zip(found, results, strict=True)):
+    for n, (y, (dtype, rank)) in enumerate(zip(found, kinds, strict=True)):
         shape = tuple(next(axes) for _ in range(rank))
         if (y.dtype, y.shape) != (dtype, shape):
             raise _mistyped(
