@@ -57,9 +57,7 @@ def describe(layout: Layout, isa: Isa) -> Plan:
 
 
 def describe_reference(module: Module) -> Plan:
-    made = tuple(
-        _in_python(node, node.op.name, "reference.numpy") for node in module.graph.walk()
-    )
+    made = tuple(_in_python(node, node.op.name, "reference.numpy") for node in module.graph.walk())
     return Plan("reference", None, *_conditions(module), made, "0")
 
 

@@ -112,7 +112,9 @@ class Use:
             raise NoRule
         self._check_closed(node, linear)
         flags = tuple(map(any, _grouped(self.operands, linear)))
-        known = (or_zeros(None if is_ else x, x) for x, is_ in zip(node.inputs, linear, strict=True))
+        known = (
+            or_zeros(None if is_ else x, x) for x, is_ in zip(node.inputs, linear, strict=True)
+        )
         operands = _arrays(self.operands, known)
         given = _arrays(self.results, map(or_zeros, cotangents, node.outputs))
 
