@@ -25,3 +25,11 @@ def test_pooling_ignores_padding():
     mask = example["padded"]([[7], [7, 8]])["attention_mask"]
     vectors = np.array([[[3.0, 4.0], [9.0, 9.0]], [[0.0, 1.0], [0.0, 3.0]]])
     np.testing.assert_allclose(example["embeddings"](vectors, mask), [[0.6, 0.8], [0, 1]])
+
+
+def test_training_converges_with_the_same_bits_on_one_and_two_threads():
+    script = Path(RANK_SENTENCES).with_name("train_classifier.py")
+    one, two = subprocess.check_output([sys.executable, script], text=True).splitlines()
+    assert one.removeprefix("threads=1") == two.removeprefix("threads=2")
+    assert "accuracy 100.0%" in one
+    assert float(one.partition(" to ")[2].partition(",")[0]) < 0.01
