@@ -10,13 +10,14 @@ from trivet.ir.verifier import verify
 from trivet.passes import algebra, layout, narrowing, quantized, recovery, weights
 from trivet.passes.expansion import expand
 from trivet.passes.fusion import fuse
+from trivet.passes.hoisting import hoist
 from trivet.passes.rewriter import rewrite
 
 STAGES: dict[str, Callable[[Graph], Graph]] = {
     "expanded": expand,
     "recovered": lambda graph: rewrite(quantized.recover(graph), recovery.RULES, weights.RULES),
-    "simplified": lambda graph: rewrite(
-        narrowing.narrowed(graph), algebra.RULES, layout.RULES, weights.EXACT_RULES
+    "simplified": lambda graph: hoist(
+        rewrite(narrowing.narrowed(graph), algebra.RULES, layout.RULES, weights.EXACT_RULES)
     ),
     "fused": fuse,
 }

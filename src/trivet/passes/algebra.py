@@ -53,6 +53,22 @@ def broadcast_that_repeats_nothing(node: Node, x: Value) -> Value | None:
     return ops.reshape(x, node["shape"]) if plain else None
 
 
+@RULES.on(ops.multiply)
+def times_one(node: Node) -> Value | None:
+    orders = node.inputs, node.inputs[::-1]
+    return next((x for x, factor in orders if uniform(factor) == 1), None)
+
+
+@RULES.on(ops.negate, Op(ops.negate, Op(ops.negate, _X)))
+def two_negations(node: Node, x: Value) -> Value:
+    return x
+
+
+@RULES.on(ops.add, Op(ops.add, _X, Op(ops.negate, Capture("y"))))
+def plus_a_negation(node: Node, x: Value, y: Value) -> Value:
+    return x - y
+
+
 @RULES.on(Contract)
 def elementwise_before_broadcast(node: Node) -> Value | None:
     if node.op.role is not Role.ELEMENTWISE:

@@ -1,7 +1,8 @@
 """Decides which values are stored in memory, and makes a group for each one that is.
 
-Views are copied into every group that reads them. Any other node runs once, in one group, and is
-read there at one index, so fusion repeats no arithmetic but a convolution's light prologue.
+Views are copied into every group that reads them. So is a little arithmetic where that saves
+memory traffic, and a convolution's light prologue. Any other node runs once, in one group, and is
+read there at one index.
 """
 
 from __future__ import annotations
@@ -13,6 +14,7 @@ from typing import NamedTuple
 from trivet import ops
 from trivet.ir.graph import Graph, Node, Role, Value
 from trivet.ops.views import Permutation
+from trivet.passes.copies import Recipe, recipes
 from trivet.passes.groups import LIGHT, fused, make_fused
 from trivet.passes.operands import is_prologue, stored_for
 from trivet.passes.rewriter import decompose
@@ -72,6 +74,7 @@ def _regroup(graph: Graph, separate: bool = False) -> Graph:
 def _assign(graph: Graph) -> dict[Node, list[Node]]:
     """The nodes of each group in order, under the node whose result it stores."""
     stored = {*graph.outputs, *_needed_in_memory(graph)}
+    cheap = recipes(graph, stored)
     uses: dict[Value, dict[_Use, None]] = defaultdict(dict)
     depth: dict[Value, int] = defaultdict(int)
     members: dict[Node, list[Node]] = {}
@@ -81,7 +84,8 @@ def _assign(graph: Graph) -> dict[Node, list[Node]]:
             members[node] = [node]
             continue
         found, level = list(uses[node.output]), depth[node.output]
-        if node.output in stored or level >= _DEEPEST or not _joins(node, found, anchored):
+        joins = _joins(node, found, anchored, cheap.get(node.output))
+        if node.output in stored or level >= _DEEPEST or not joins:
             found, level, members[node] = [_Use(node)], 0, []
         for root in dict.fromkeys(use.root for use in found):
             members[root].append(node)
@@ -99,15 +103,15 @@ def _assign(graph: Graph) -> dict[Node, list[Node]]:
     return {root: nodes[::-1] for root, nodes in members.items()}
 
 
-def _joins(node: Node, uses: Sequence[_Use], anchored: set[Node]) -> bool:
+def _joins(node: Node, uses: Sequence[_Use], anchored: set[Node], recipe: Recipe | None) -> bool:
     """Whether a node can be computed inside the groups that read it."""
     if node.op.role is Role.VIEW:
         return len(uses) <= _MOST_COPIES and len(node.inputs) < ops.concat.WIDEST
-    if len(uses) != 1:
+    if len(uses) != 1 and not (uses and recipe and recipe.pays(len(uses))):
         return False
-    path = [reader for reader, _ in uses[0].path]
     if node.op.role is Role.ELEMENTWISE:
-        return not any(_repeats(reader, position) for reader, position in uses[0].path)
+        return not any(_repeats(*step) for use in uses for step in use.path)
+    path = [reader for reader, _ in uses[0].path]
     return uses[0].root not in anchored and _stores_by_rows(path)
 
 

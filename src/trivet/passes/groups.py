@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
+from trivet import ops
 from trivet.ir import dims
 from trivet.ir.dims import Dim, Symbol
 from trivet.ir.graph import Contract, Graph, Node, Role, TensorType, Value, map_dims
@@ -44,6 +45,11 @@ class Group:
     @property
     def output(self) -> Value:
         return self.graph.outputs[0]
+
+    @property
+    def only_reshapes(self) -> bool:
+        """Whether its result has the very bytes of its one input."""
+        return len(self.graph.inputs) == 1 and all(n.op is ops.reshape for n in self.graph.nodes)
 
     @cached_property
     def anchor(self) -> Node | None:

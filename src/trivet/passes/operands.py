@@ -13,6 +13,7 @@ from trivet.ir import dims, indices
 from trivet.ir.dims import Dim
 from trivet.ir.graph import Node, Role, Value
 from trivet.ops.convolutions import Conv
+from trivet.ops.random import threefry
 from trivet.ops.views import Permutation, Reindex
 
 _DEEPEST = 20
@@ -23,7 +24,7 @@ _MOST_ARITHMETIC = 6
 FEW_CHANNELS = 4
 """So few are staged quickly even where each lies in a plane of its own, as an image's do."""
 _JOINS = (ops.pad, ops.concat)
-_SLOW = (ops.divide, ops.sqrt, ops.remainder, ops.modulo, ops.integer_power, ops.gather)
+_SLOW = (ops.divide, ops.sqrt, ops.remainder, ops.modulo, ops.integer_power, ops.gather, threefry)
 
 
 def stored_for(node: Node) -> list[Value]:
@@ -49,9 +50,14 @@ def is_prologue(nodes: Sequence[Node], path: Sequence[tuple[Node, int]]) -> bool
     turned = any(node.op is ops.transpose for node in (*nodes, *(view for view, _ in views)))
     return (
         0 < len(arithmetic) <= _MOST_ARITHMETIC
-        and all(node.op.folds and node.op not in _SLOW for node in nodes)
+        and all(map(is_quick, nodes))
         and (not turned or dims.at_most(reader.inputs[0].shape[-1], FEW_CHANNELS))
     )
+
+
+def is_quick(node: Node) -> bool:
+    """Whether an element takes about one instruction."""
+    return node.op.folds and node.op not in _SLOW
 
 
 def _convolves(node: Node) -> bool:

@@ -1,4 +1,4 @@
-"""Rewrites of contractions that their constant weights decide."""
+"""Rewrites of contractions that their weights and their fixed sizes decide."""
 
 from __future__ import annotations
 
@@ -23,6 +23,7 @@ _PATCHES = ((128 * 128, 4), (512 * 512, 2))
 """The outputs along a patch, for up to so many pairs of channels. Patches of 4 and 2 make the
 weights 4 and 1.8 times as large, and a deep layer has few pixels to spread their reading over."""
 _LARGEST_WEIGHT = 2.0**64
+_MANY_ROWS = 8
 
 
 @RULES.on(ops.Contraction)
@@ -103,6 +104,18 @@ def one_hot(node: Node) -> Value | None:
     inside = ops.bit_and(ops.less_equal(first, labels), ops.less_equal(labels, first + count - 1))
     places = ops.select(inside, ops.convert(labels, dtypes.i64) - first, count)
     return ops.take(ops.constant(np.concatenate([table, table[:1] * 0]) + 0), places, 0)
+
+
+@EXACT_RULES.on(ops.dot)
+def one_column(node: Node) -> Value | None:
+    """A matrix times a vector is turned about, so that the long axis of the result is its last."""
+    left, right = node.inputs
+    *batch, depth, columns = right.shape
+    rows = dims.product(left.shape[len(batch) : -1])
+    if columns != 1 or not dims.at_most(_MANY_ROWS, rows):
+        return None
+    matrix = ops.move_axis(ops.reshape(left, (*batch, rows, depth)), -1, -2)
+    return ops.reshape(ops.dot(ops.reshape(right, (*batch, 1, depth)), matrix), node.output.shape)
 
 
 def _labels(hot: Value) -> tuple[Value, int] | None:

@@ -203,4 +203,8 @@ def _lifetimes(schedule: Schedule) -> dict[Storage, Span]:
     clock += 1
     for storage in schedule.outputs:
         touch(storage)
-    return spans
+    for swap in steps.walk(schedule.steps):
+        if isinstance(swap, steps.Swap):
+            starts, ends = zip(spans[swap.first], spans[swap.second], strict=True)
+            spans[swap.first] = spans[swap.second] = min(starts), max(ends)
+    return dict(sorted(spans.items(), key=lambda item: item[1][0]))

@@ -156,15 +156,17 @@ class _Assembler:
         assert arena.size is not None
         self._body += [Opcode.RESERVE, arena.address, arena.size]
         starts: dict[Dim, int] = {0: arena.address}
+        swaps = (step for step in steps.walk(self._schedule.steps) if isinstance(step, steps.Swap))
+        swapped = {storage for swap in swaps for storage in steps.touched(swap)}
         for storage, place in self._arena.places.items():
             if (offset := place.offset) is None:
                 self._addresses[storage] = segments[place.segment].address
                 continue
-            if offset not in starts:
-                starts[offset] = self._compute(
-                    self._body, Opcode.ADD, arena.address, self._size(offset)
-                )
-            self._addresses[storage] = starts[offset]
+            shared = {} if storage in swapped else starts
+            if offset not in shared:
+                start = self._size(offset)
+                shared[offset] = self._compute(self._body, Opcode.ADD, arena.address, start)
+            self._addresses[storage] = shared[offset]
         return segments
 
     def _size(self, size: Dim) -> int:
@@ -227,7 +229,8 @@ class _Assembler:
                     self._set_sizes(values)
                 case steps.Swap(first, second):
                     a, b = self._address(first), self._address(second)
-                    for offset in range(SEGMENT_REGISTERS):
+                    in_arena = self._arena.places[first].offset is not None
+                    for offset in range(1 if in_arena else SEGMENT_REGISTERS):
                         body += [Opcode.SWAP, a + offset, b + offset]
                 case steps.Tally(ledger, entry, operations, traffic):
                     body += [Opcode.TALLY, *map(self._size, (ledger, entry, operations, traffic))]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Callable, Collection, Hashable, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -11,10 +11,10 @@ from trivet import ops
 from trivet.ir import dims
 from trivet.ir.builder import define, require
 from trivet.ir.dims import Dim
-from trivet.ir.graph import Graph, Guard, Module, Node, Value
+from trivet.ir.graph import Graph, Guard, Module, Node, Role, Value
 from trivet.kir.nodes import LOCAL_ALIGNMENT, THREADS, Kernel
 from trivet.ops.control import bound_sizes
-from trivet.passes.groups import Group, make_fused
+from trivet.passes.groups import Group, fused, make_fused
 from trivet.plan import steps
 from trivet.plan.providers import Lowering, Packing
 from trivet.plan.selection import Choice, Selector
@@ -63,6 +63,16 @@ def _checks_first(graph: Graph) -> Graph:
             needed.update(node.inputs)
             early.add(node)
     return replace(graph, nodes=tuple(sorted(graph.nodes, key=lambda node: node not in early)))
+
+
+def _overlapping(body: Graph) -> Iterator[bool]:
+    """For each of a loop's states, whether a kernel gives its next value while it is still read."""
+    position = {node: n for n, node in enumerate(body.nodes)}
+    last_read = {x: position[node] for node in body.nodes for x in node.inputs}
+    for before, after in zip(body.inputs, body.outputs[1:], strict=False):
+        maker = after.made_by(fused)
+        in_place = maker is None or maker["body"].nodes[-1].op.role is Role.OPAQUE
+        yield maker is not None and not in_place and last_read.get(before, -1) >= position[maker]
 
 
 @dataclass(frozen=True)
@@ -124,7 +134,8 @@ class _Scheduler:
 
     def _put(self, value: Value, storage: Storage) -> None:
         self._places[value] = storage
-        self._busy_until[storage] = self._last_read.get(value, -1)
+        until = self._busy_until.get(storage, -1)  # a value and its reshapes share one
+        self._busy_until[storage] = max(until, self._last_read.get(value, -1))
 
     def _scratch(self, size: Dim, home: Home = Home.SCRATCH) -> Storage:
         storage = Storage(home, size)
@@ -199,6 +210,13 @@ class _Scheduler:
     def _fused(self, node: Node) -> None:
         operands = [self._constants.get(value, value) for value in node.inputs]
         group = Group.of(node["body"], operands)
+        if (
+            group.only_reshapes
+            and node.inputs[0] in self._places
+            and node.output not in self._wanted
+        ):
+            self._put(node.output, self._places[node.inputs[0]])
+            return
         choice, built = self._shared.selector.select(group)
         if isinstance(built, Graph):
             reasons = tuple(r for r in choice.rejected if r not in self._shared.inherited)
@@ -287,15 +305,16 @@ class _Scheduler:
         flag = self._scratch(1)
         self._copy(first_flag, flag)
         state, following, swaps = [], [], []
-        for value, declared in zip(first, node.outputs, strict=True):
+        for value, declared, overlaps in zip(first, node.outputs, _overlapping(body), strict=True):
             grows = not dims.symbols(*declared.shape).isdisjoint(binds)
-            storage = None if grows else self._overwritable(value, node)
+            home, alternates = Home.GROWING if grows else Home.SCRATCH, grows or overlaps
+            storage = None if alternates else self._overwritable(value, node)
             if storage is None:
-                storage = self._scratch(value.type.nbytes, Home.GROWING if grows else Home.SCRATCH)
+                storage = self._scratch(value.type.nbytes, home)
                 self._copy(value, storage)
             state.append(storage)
-            following.append(Storage(Home.GROWING, declared.type.nbytes) if grows else storage)
-            swaps += [steps.Swap(storage, following[-1])] if grows else []
+            following.append(Storage(home, declared.type.nbytes) if alternates else storage)
+            swaps += [steps.Swap(storage, following[-1])] if alternates else []
         inputs = [*state, *map(self._operand, node.inputs[count + 1 :])]
         steady = [storage for storage in state if storage in following]
         made = _Scheduler(self._shared, body, inputs, [flag, *following], steady).run()

@@ -92,6 +92,8 @@ class SetSizes:
 
 @dataclass(frozen=True)
 class Swap:
+    """Exchanges two addresses. Each piece of storage then lives for as long as the other."""
+
     first: Storage
     second: Storage
 

@@ -1,0 +1,90 @@
+"""What the passes and the plan do for the graphs that loops and derivatives give."""
+
+import numpy as np
+import pytest
+
+import trivet
+
+RANDOM = np.random.default_rng(0)
+MATRIX, VECTOR = RANDOM.standard_normal((2, 24, 24)), RANDOM.standard_normal(24)
+
+
+def planned(function, *args):
+    """The steps, once the compiled result is known to be NumPy's."""
+    compiled = trivet.jit(function)
+    np.testing.assert_allclose(compiled(*args), function(*args), rtol=1e-12, atol=1e-12)
+    return compiled.explain(*args).steps
+
+
+def in_loops(steps):
+    return [step.ops for step in steps if step.within and step.result.startswith("f64")]
+
+
+def test_differences_of_all_pairs_are_never_stored():
+    def moments(x):
+        apart = x[:, None] - x
+        return np.stack([(apart * apart).sum(1), abs(apart).sum(0)])
+
+    assert not [step for step in planned(moments, VECTOR) if "24, 24" in step.result]
+
+
+def test_a_costly_function_is_not_repeated():
+    def moments(x):
+        near = np.exp(x[:, None] - x)
+        return np.stack([(near * near).sum(1), near.sum(0)])
+
+    assert sum(step.ops.count("exp") for step in planned(moments, VECTOR)) == 1
+
+
+def test_a_matrix_times_a_vector_has_the_bits_of_a_column():
+    left, right = MATRIX
+    whole = trivet.jit(np.matmul)(left, right)
+    assert trivet.jit(np.matmul)(left, right[:, 3]).tobytes() == whole[:, 3].tobytes()
+    assert planned(np.matmul, left, right[:, 3])[0].provider.endswith(".tiles")
+
+
+@pytest.mark.parametrize("length", [1, 2, 5])
+def test_a_state_that_is_read_while_its_next_is_written_is_not_copied(length):
+    def powers(matrix, x):
+        def turn(pair, _):
+            return (np.tanh(pair[0] @ matrix), pair[1][::-1] + pair[0]), None
+
+        (first, second), _ = trivet.scan(turn, (x, x), length=length)
+        return np.cos(np.sin(x) @ matrix) @ matrix + first * second
+
+    assert ("copy",) not in in_loops(planned(powers, MATRIX[0], VECTOR))
+
+
+def test_alternating_states_in_nested_loops():
+    def nested(x):
+        def outer(y, _):
+            return trivet.scan(lambda z, _: (z[::-1] * 0.5 + x, None), y, length=3)[0][::-1], y
+
+        last, all_of_them = trivet.scan(outer, x, length=3)
+        return all_of_them + last
+
+    planned(nested, VECTOR)
+
+
+def test_what_no_turn_changes_is_worked_out_before_the_loop():
+    def decay(matrix, x):
+        return trivet.scan(lambda y, _: (np.exp(matrix / 9) @ y / 24, None), x, length=4)[0]
+
+    inside = [op for ops in in_loops(planned(decay, MATRIX[0], VECTOR)) for op in ops]
+    assert "dot" in inside
+    assert not {"exp", "transpose"} & set(inside)
+
+
+def test_an_index_that_could_fail_stays_in_a_loop_that_makes_no_turn():
+    def never(x, index):
+        return trivet.while_loop(lambda y: y.sum() > 1e9, lambda y: y + np.exp(x[index]), x)
+
+    planned(never, VECTOR, np.full(24, 99))
+
+
+def test_a_history_that_no_derivative_reads_is_not_kept():
+    def walk(x):
+        return trivet.scan(lambda y, _: (y[::-1] * 0.5, None), x, length=1000)[0].sum()
+
+    plan = trivet.grad(trivet.jit(walk)).explain(VECTOR)
+    assert plan.memory.scratch < 1000 * VECTOR.nbytes / 10
