@@ -1,7 +1,7 @@
 """Ten programs of the kind that scientists write, each for NumPy and for JAX alike.
 
-A program takes the library, the parameters that it is differentiated by, and its data, and gives one
-number. Its inputs come in two sizes: small for tests, and full for timing.
+A program takes the library, the parameters that it is differentiated by, and its data, and gives
+one number. Its inputs come in two sizes: small for tests, and full for timing.
 """
 
 from __future__ import annotations

@@ -78,7 +78,7 @@ def _programs(names: Sequence[str], rounds: int) -> Iterator[str]:
         yield f"| `{name}` | {kind} | {' | '.join(cells)} | {max(errors):.0e} |"
     means = (statistics.geometric_mean(speeds[n :: len(_KINDS)]) for n in range(len(_KINDS)))
     yield f"| Geometric mean | | {' | '.join(f'| **{mean:.2f}**' for mean in means)} | |"
-    yield f"\nJAX's first call takes {statistics.geometric_mean(compiles):.2f} times as long as ours."
+    yield f"\nJAX's first call takes {statistics.geometric_mean(compiles):.2f} times as long."
 
 
 def chain(x: Any, y: Any, np: Any = np) -> Any:
