@@ -19,6 +19,8 @@ SMALLEST_EXPONENT = {"f32": -126, "f64": -1022}
 GRID_POINTS = 400
 ERF_SQUARINGS = 3
 ERF_LIMIT = {"f32": 4.0, "f64": 6.0}
+ERFC_PIVOT = 3
+ERFC_LIMIT = {"f32": 11.0, "f64": 28.0}
 INVERSE_TAU_BITS = 1216
 
 Real = mp.mpf
@@ -72,6 +74,23 @@ def erf_problem(dtype: str) -> Problem:
     )
 
 
+def erfc_problem(dtype: str) -> Problem:
+    """erfc(x) = exp(-x^2) (1 + t P(t)) / (1 + 2 x), for t = x / (x + ERFC_PIVOT) and x >= 0."""
+
+    def scaled(t: Real) -> Real:
+        x = ERFC_PIVOT * t / (1 - t)
+        return mp.erfc(x) * mp.exp(x * x) * (1 + 2 * x)
+
+    limit = Real(ERFC_LIMIT[dtype])
+    return Problem(
+        target=lambda t: (scaled(t) - 1) / t,
+        weight=lambda t: t / scaled(t),
+        low=Real(0),
+        high=limit / (limit + ERFC_PIVOT),
+        terms={"f32": 9, "f64": 21}[dtype],
+    )
+
+
 def sin_problem(dtype: str) -> Problem:
     """sin(r) = r + r^3 P(r^2), for |r| <= 1."""
     return _odd_problem(mp.sin, terms={"f32": 4, "f64": 7}[dtype])
@@ -107,6 +126,7 @@ PROBLEMS = {
     "EXP": exp_problem,
     "ATANH": atanh_problem,
     "ERF": erf_problem,
+    "ERFC": erfc_problem,
     "SIN": sin_problem,
     "COS": cos_problem,
     "ATAN": atan_problem,
@@ -207,6 +227,8 @@ def module_lines() -> Iterator[str]:
 
     yield f"\nERF_SQUARINGS = {ERF_SQUARINGS}"
     yield f"ERF_LIMIT = {{f32: {ERF_LIMIT['f32']}, f64: {ERF_LIMIT['f64']}}}"
+    yield f"ERFC_PIVOT = {ERFC_PIVOT}"
+    yield f"ERFC_LIMIT = {{f32: {ERFC_LIMIT['f32']}, f64: {ERFC_LIMIT['f64']}}}"
     for name, problem in PROBLEMS.items():
         yield f"\n# {problem.__doc__}"
         yield f"{name} = {{"

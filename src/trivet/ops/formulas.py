@@ -19,6 +19,7 @@ from trivet.ir.builder import emit
 from trivet.ir.dtypes import Array
 from trivet.ir.graph import Node, Role, Tangents, TensorType, Value
 from trivet.kir import semantics
+from trivet.kir.elementary import tables
 from trivet.ops.contract import Composite, check_dtype, check_shape
 from trivet.ops.conversions import bitcast
 from trivet.ops.elementwise import (
@@ -157,6 +158,18 @@ def _cbrt(x: Value) -> Value:
     return select(bit_or(equal(x, 0), is_infinite(x)), x, copy_sign(root, x))
 
 
+def _erfc(x: Value) -> Value:
+    limit = tables.ERFC_LIMIT[x.dtype]
+    size = select(less(limit, absolute(x)), limit, absolute(x))
+    t, series = size / (size + tables.ERFC_PIVOT), like(x, 0)
+    for coefficient in reversed((1, *tables.ERFC[x.dtype])):
+        series = fma(series, t, coefficient)
+    square = size * size
+    ratio = series / (1 + 2 * size)
+    tail = fma(ratio, fma(-size, size, square), ratio) * exp(-square)
+    return select(less(x, 0), 2 - tail, tail)
+
+
 fixed_power: Formula = Formula(
     "fixed_power", lambda x, exponent: x**exponent, _fixed_power, _power_slope
 )
@@ -164,3 +177,9 @@ fixed_power: Formula = Formula(
 hypot: Formula = Formula("hypot", np.hypot, _hypot, _hypot_slopes)
 atan2 = Formula("atan2", np.arctan2, _atan2, _atan2_slopes)
 cbrt = Formula("cbrt", np.cbrt, _cbrt, lambda x, y: [1 / (3 * y * y)])
+erfc = Formula(
+    "erfc",
+    lambda x: np.vectorize(math.erfc, [x.dtype])(x),
+    _erfc,
+    lambda x, y: [exp(-x * x) * (-2 / math.sqrt(math.pi))],
+)

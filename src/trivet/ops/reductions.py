@@ -204,10 +204,19 @@ def _tangent(by: Monoid, x: Value, y: Value, change: Value, axes: Sequence[int])
     elif by is PRODUCT:  # by the product of the others, since dividing fails at a zero
         change *= _products_before(x, *axes) * flip(_products_before(flip(x, axes), *axes), axes)
     elif by is not SUM:
-        chosen = equal(x, _repeated(y, x, axes))
-        count = reduce(convert(chosen, x.dtype), SUM, axes)
-        return reduce(select(chosen, change, 0), SUM, axes) / count
+        shares = _ties(by, x, y, axes)
+        change = select(equal(shares, 0), 0, change * shares)
+        return reduce(change, SUM, axes) / reduce(shares, SUM, axes)
     return reduce(change, SUM, axes)
+
+
+def _ties(by: Monoid, x: Value, y: Value, axes: Sequence[int]) -> Value:
+    """For how many elements that equal the extreme each of `x` stands, over all reduced axes."""
+    chosen = convert(equal(x, _repeated(y, x, axes)), x.dtype)
+    if (inner := x.made_by(reduce)) is None or inner["by"] is not by:
+        return chosen
+    before = [inner["axis"]]
+    return chosen * reduce(_ties(by, inner.inputs[0], x, before), SUM, before)
 
 
 def _products_before(x: Value, axis: int) -> Value:

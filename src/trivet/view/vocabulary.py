@@ -44,7 +44,7 @@ _SAME = """add subtract multiply divide fma negate minimum maximum sqrt floor ce
     shift_left shift_right remainder modulo integer_power power select flush flushed_exp log tan
     asin acos atan sinh cosh tanh asinh acosh atanh erf logistic threefry convert reshape stretch
     true_positions stop_gradient log2 log10"""
-_FORMULAS = "atan2 cbrt hypot"
+_FORMULAS = "atan2 cbrt erfc hypot"
 _COMPLEX = "sqrt exp expm1 log log1p sinh cosh tanh asin acos acosh atanh"
 _RENAMED = {
     "absolute": "abs",

@@ -13,7 +13,8 @@ _COMPLEX = "sqrt exp expm1 log log1p sinh cosh tanh asin acos acosh atanh"
 
 
 @rule("gelu", "softmax", "normalize", "attention", "dequantize")
-@rule("atan2", "cbrt", "hypot", "fixed_power", *(f"complex_{name}" for name in _COMPLEX.split()))
+@rule("atan2", "cbrt", "erfc", "hypot", "fixed_power")
+@rule(*(f"complex_{name}" for name in _COMPLEX.split()))
 def _composite(step: Step, *operands: Tensor) -> Sequence[Tensor]:
     return inline(step.writer, step["decomposition"], operands)
 

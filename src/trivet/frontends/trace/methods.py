@@ -118,7 +118,7 @@ class ArrayMethods:
 
     def __array_namespace__(self, *, api_version: str | None = None) -> ModuleType:
         np.empty(()).__array_namespace__(api_version=api_version)  # type: ignore[arg-type]
-        return trace.namespace
+        return trace.namespace.NAMESPACE
 
     @located
     def __getitem__(self: Any, key: Any) -> Any:

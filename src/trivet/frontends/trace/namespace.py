@@ -1,26 +1,66 @@
-"""The array API's namespace for traced arrays. It is NumPy's, but makes traced arrays."""
+"""The array API's namespace for traced arrays. It is NumPy's, but what it makes is traced."""
 
 from __future__ import annotations
 
 import functools
+from collections.abc import Callable
+from types import ModuleType
 from typing import Any
 
 import numpy as np
 
 from trivet.frontends.trace import dispatch
+from trivet.frontends.trace.array import TracedArray
+from trivet.frontends.trace.operands import traced
 from trivet.frontends.trace.places import located
+from trivet.ir.builder import innermost
 
 
-def __getattr__(name: str) -> Any:
-    item = getattr(np, name) if not name.startswith("_") or "array" in name else None
-    if item is None:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    if not callable(item) or item not in dispatch.FUNCTIONS:
-        return item
+class Namespace(ModuleType):
+    """Outside a traced function, it is just the module that it stands for."""
 
-    @located
-    @functools.wraps(item)
+    def __init__(self, module: ModuleType, **own: Any) -> None:
+        super().__init__(module.__name__.replace("numpy", __name__), __doc__)
+        vars(self).update(own, _module=module)
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_") and not name.startswith("__array_"):
+            raise AttributeError(f"module {self.__name__!r} has no attribute {name!r}")
+        item = getattr(self._module, name)
+        setattr(
+            self, name, _tracing(item) if callable(item) and item in dispatch.FUNCTIONS else item
+        )
+        return getattr(self, name)
+
+    def __dir__(self) -> list[str]:
+        return dir(self._module)
+
+
+def _tracing(plain: Callable[..., Any], tracing: Callable[..., Any] | None = None) -> Any:
+    """A function that gives a traced array, though it may have no traced argument."""
+
+    def by_table(*args: Any, **kwargs: Any) -> Any:
+        return dispatch.call_function(plain, args, kwargs)
+
+    inside = located(tracing or by_table)
+
+    @functools.wraps(plain)
     def call(*args: Any, **kwargs: Any) -> Any:
-        return dispatch.call_function(item, args, kwargs)
+        return (plain if innermost() is None else inside)(*args, **kwargs)
 
     return call
+
+
+def _from_dlpack(x: Any, /, *, device: Any = None, copy: bool | None = None) -> Any:
+    given = x if isinstance(x, TracedArray) else traced(np.from_dlpack(x))
+    return np.asarray(given, device=device, copy=copy, like=given)
+
+
+NAMESPACE = Namespace(
+    np,
+    linalg=Namespace(np.linalg),
+    fft=Namespace(np.fft),
+    from_dlpack=_tracing(np.from_dlpack, _from_dlpack),
+    finfo=lambda type: np.finfo(type.dtype if isinstance(type, TracedArray) else type),
+    iinfo=lambda type: np.iinfo(type.dtype if isinstance(type, TracedArray) else type),
+)

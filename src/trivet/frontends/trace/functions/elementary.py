@@ -64,6 +64,8 @@ for _ufunc in (np.rad2deg, np.degrees):
 
 _SPECIAL: dict[str, Form] = {
     "erf": ops.erf,
+    "erfc": formulas.erfc,
+    "ndtr": lambda x: formulas.erfc(x * -math.sqrt(0.5)) * 0.5,
     "expit": ops.logistic,
     "log_expit": lambda x: -_log_of_sum(1)(formulas.like(x, 0), -x),
     "logit": _logit,

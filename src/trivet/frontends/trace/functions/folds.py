@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -20,7 +21,7 @@ from trivet.frontends.trace.operands import (
     traced,
 )
 from trivet.frontends.trace.places import invalid, untraceable
-from trivet.ir import dims
+from trivet.ir import dims, dtypes
 from trivet.ir.builder import current
 from trivet.ir.graph import Value
 
@@ -30,6 +31,7 @@ _MONOIDS: dict[np.ufunc, ops.Monoid] = {
     np.maximum: ops.MAX,
     np.minimum: ops.MIN,
 }
+_SKIPPING: dict[np.ufunc, ops.Monoid] = {np.fmax: ops.MAX, np.fmin: ops.MIN}
 _ON_BOOLS: dict[np.ufunc, ops.Monoid] = {
     **dict.fromkeys((np.add, np.maximum, np.fmax, np.logical_or, np.bitwise_or), ops.MAX),
     **dict.fromkeys((np.multiply, np.minimum, np.fmin, np.logical_and, np.bitwise_and), ops.MIN),
@@ -40,7 +42,9 @@ def _monoid(ufunc: np.ufunc, x: TracedArray) -> ops.Monoid | None:
     """The contracts' way to join each part, if they have one."""
     if x.is_complex:
         return ops.SUM if ufunc is np.add else None
-    return (_ON_BOOLS if x.dtype == bool else _MONOIDS).get(ufunc)
+    if x.dtype == bool:
+        return _ON_BOOLS.get(ufunc)
+    return _MONOIDS.get(ufunc) or (None if x.part_type.is_float else _SKIPPING.get(ufunc))
 
 
 def _by_numpy(method: Any, x: TracedArray, **options: Any) -> np.dtype[Any]:
@@ -90,21 +94,31 @@ def reduce(
             raise invalid(f"{ufunc.__name__} has no identity for `where`", "pass `initial` too.")
         require_elements(x, axes, f"the {ufunc.__name__}")
     mask = None if where is True else spread_to(cast(traced(where), bool), x.sizes)
-    if (by := _monoid(ufunc, x)) is None:
-        return kept(_in_turn(ufunc, x, axes, start, mask), x, axes, keepdims)
-
-    def masked(part: Value) -> Value:
-        return part if mask is None else ops.select(mask.value, part, by.identity(part.dtype))
-
-    y = _joined(x.each(masked), by, axes)
+    if (by := _monoid(ufunc, x)) is not None:
+        x = (
+            x
+            if mask is None
+            else traced(np.where(mask, x, traced(by.identity(x.part_type), x.dtype)))
+        )
+        y = x.each(lambda part: _joined(part, by, axes))
+    elif ufunc in _SKIPPING and not x.is_complex:
+        y = _skipping_nan(ufunc, x, axes, mask)
+    else:
+        y, start = _in_turn(ufunc, x, axes, start, mask), None
     return kept(y if start is None else ufunc(start, y), x, axes, keepdims)
 
 
-def _joined(x: TracedArray, by: ops.Monoid, axes: Sequence[int]) -> TracedArray:
-    if len(axes) > 1 and by in (ops.MAX, ops.MIN):  # so that all which tie get equal shares
-        x, axis = merged(x, axes)
-        axes = [axis]
-    return x.each(lambda part: ops.reduce(part, by, axes))
+def _joined(x: Value, by: ops.Monoid, axes: Sequence[int]) -> Value:
+    """Bools are joined as bytes, for which kernels are several times as fast."""
+    wide = ops.convert(x, dtypes.u8) if x.dtype is dtypes.boolean else x
+    return ops.convert(ops.reduce(wide, by, axes), x.dtype)
+
+
+def _skipping_nan(ufunc: np.ufunc, x: TracedArray, axes: Sequence[int], mask: Any) -> TracedArray:
+    """It is NaN where no element is a number."""
+    by, counts = _SKIPPING[ufunc], (~np.isnan(x) & (True if mask is None else mask)).value
+    extreme = ops.reduce(ops.select(counts, x.value, by.identity(x.part_type)), by, axes)
+    return TracedArray(ops.select(_joined(counts, ops.MAX, axes), extreme, math.nan))
 
 
 def _in_turn(

@@ -52,12 +52,12 @@ def round_to(a: Any, decimals: Any = 0) -> TracedArray:
 
 
 implements(np.fix)(lambda x: np.trunc(x))
-implements(np.isposinf)(lambda x: x == math.inf)
-implements(np.isneginf)(lambda x: x == -math.inf)
-implements(np.isreal)(lambda x: x.imag == 0)
-implements(np.iscomplex)(lambda x: x.imag != 0)
-implements(np.isrealobj)(lambda x: not x.is_complex)
-implements(np.iscomplexobj)(lambda x: x.is_complex)
+implements(np.isposinf)(lambda x: np.isinf(x) & ~np.signbit(x))
+implements(np.isneginf)(lambda x: np.isinf(x) & np.signbit(x))
+implements(np.isreal)(lambda x: np.equal(traced(x).imag, 0))
+implements(np.iscomplex)(lambda x: np.not_equal(traced(x).imag, 0))
+implements(np.isrealobj)(lambda x: not traced(x).is_complex)
+implements(np.iscomplexobj)(lambda x: traced(x).is_complex)
 
 
 @implements(np.isclose)
@@ -105,13 +105,14 @@ def nan_to_num(
 
 @implements(np.angle)
 def angle(z: Any, deg: bool = False) -> Any:
+    z = traced(z)
     radians = np.arctan2(z.imag if z.is_complex else 0, z.real)
     return radians * (180 / math.pi) if deg else radians
 
 
 @implements(np.sinc)
 def sinc(x: Any) -> Any:
-    turn = math.pi * x
+    turn = np.multiply(math.pi, traced(x))
     near = abs(turn) < _SINC_RADIUS
     small, large = np.where(near, turn, 0), np.where(near, 1, turn)
     return np.where(near, _horner(_SINC_SERIES, small * small), np.sin(large) / large)
@@ -139,7 +140,7 @@ def select(condlist: Any, choicelist: Any, default: Any = 0) -> Any:
 
 @implements(np.astype)
 def astype(x: Any, dtype: Any, /, *, copy: bool = True, device: Any = None) -> Any:
-    return x.astype(dtype, copy=copy)
+    return traced(x).astype(dtype, copy=copy)
 
 
 def _of_dtypes(function: Callable[..., Any]) -> None:
