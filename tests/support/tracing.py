@@ -27,6 +27,15 @@ def by_numpy(function, *args):
         return function(*(x.copy() if isinstance(x, np.ndarray) else x for x in args))
 
 
+def takes(function, *args):
+    """Whether NumPy accepts the call."""
+    try:
+        by_numpy(function, *args)
+    except (TypeError, OverflowError, ValueError):
+        return False
+    return True
+
+
 def assert_same(found, expected, ulps=8, floor=1.0, label=""):
     """The same dtypes and shapes, and errors within `ulps` of each element or of `floor`."""
     for a, b in zip(leaves(found), leaves(expected), strict=True):

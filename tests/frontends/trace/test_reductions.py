@@ -12,6 +12,7 @@ from support.tracing import (
     check_mapped,
     rows_of,
     sample,
+    takes,
 )
 
 import trivet
@@ -96,19 +97,11 @@ CASES[np.var] += [
 ]
 CASES[np.average] += [
     lambda x: np.average(x, 1, TIMES, returned=True),
-    lambda x: np.average(x, (1, 0), abs(x.T[::-1] * 1.0)[:, :] + 1),
+    lambda x: np.average(x, (1, 0), abs(x.T * 1.0) + 1),
     lambda x: np.average(x, 0, returned=True),
 ]
 if hasattr(np, "cumulative_sum"):
     CASES[np.cumulative_prod] += [lambda x: np.cumulative_prod(x, axis=1, include_initial=True)]
-
-
-def takes(f, *operands):
-    try:
-        by_numpy(f, *operands)
-    except (TypeError, OverflowError, ValueError):
-        return False
-    return True
 
 
 def test_every_row_has_a_case():

@@ -7,7 +7,15 @@ import pytest
 import scipy.special
 from hypothesis import given
 from hypothesis import strategies as st
-from support.tracing import assert_same, by_numpy, check, check_derivatives, check_mapped, sample
+from support.tracing import (
+    assert_same,
+    by_numpy,
+    check,
+    check_derivatives,
+    check_mapped,
+    sample,
+    takes,
+)
 
 import trivet
 from trivet.frontends.trace import dispatch
@@ -17,19 +25,12 @@ UFUNCS = sorted((u for u in dispatch.UFUNCS if not u.signature), key=lambda u: u
 SPECIAL = [getattr(scipy.special, name) for name in dispatch.SPECIAL]
 CUT = [np.sqrt, np.log, np.arcsin, np.arccos, np.arctan, np.arcsinh, np.arccosh, np.arctanh]
 ENTIRE = [np.exp, np.sin, np.cos, np.tan, np.sinh, np.cosh, np.tanh]
+EITHER_ZERO = [np.minimum, np.maximum, np.fmin, np.fmax, np.nextafter]
 INEXACT = {np.power, np.float_power, np.exp2, np.logaddexp, np.logaddexp2, scipy.special.ndtr}
 
 
 def name(ufunc):
     return ufunc.__name__
-
-
-def takes(ufunc, *operands):
-    try:
-        by_numpy(ufunc, *operands)
-    except (TypeError, OverflowError, ValueError):
-        return False
-    return True
 
 
 def edges(dtype):
@@ -107,11 +108,12 @@ def test_edges_are_numpys(dtype, target):
 
     chosen = [u for u in UFUNCS + SPECIAL * (dtype in "fd") if takes(apply, u, a, b)]
     chosen = [u for u in chosen if not whole or by_numpy(apply, u, a, b)[0].dtype.kind != "f"]
+    chosen = [u for u in chosen if not whole or u is not np.reciprocal]  # that of 0 is undefined
     found = trivet.jit(lambda a, b: [apply(u, a, b) for u in chosen], target=target)(a, b)
     for u, y in zip(chosen, found, strict=True):
         expected = by_numpy(apply, u, a, b)
         assert_same(y, expected, ulps=64 if u in INEXACT else 4, floor=0, label=name(u))
-        if u.nout == 1 and u not in (np.minimum, np.maximum, np.fmin, np.fmax, *SPECIAL):
+        if u.nout == 1 and u not in (*EITHER_ZERO, *SPECIAL):
             assert_signs(y, expected, name(u))
 
 

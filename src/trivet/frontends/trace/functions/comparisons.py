@@ -44,11 +44,12 @@ def _comparison(ufunc: np.ufunc, real: Form, complex: Form) -> None:
     def apply(operands: Sequence[Any], loop: Sequence[np.dtype[Any]]) -> Any:
         if any(dtype.kind not in "iuO" for dtype in loop):
             return cast_first(operands, loop)
-        a, b = (_narrowest(x) if type(x) is int else traced(x) for x in operands)
+        dtypes = [x.dtype for x in operands if isinstance(x, TracedArray) and x.dtype != bool]
+        a, b = (_held(x, dtypes) if type(x) is int else traced(x) for x in operands)
         if a is None or b is None:
-            beyond = [np.sign(x) if y is None else 0 for x, y in zip(operands, (a, b), strict=True)]
+            answer = ufunc(*(x if type(x) is int else 0 for x in operands))
             shape = common_shape(*(x for x in (a, b) if x is not None))
-            return TracedArray(ops.broadcast_to(ops.constant(ufunc(*beyond)), shape))
+            return TracedArray(ops.broadcast_to(ops.constant(answer), shape))
         if (both := np.promote_types(a.dtype, b.dtype)).kind != "f":
             return cast_first((a, b), (both, both))
         unsigned = cast_first((a, b), [np.dtype(np.uint64)] * 2)
@@ -59,9 +60,10 @@ def _comparison(ufunc: np.ufunc, real: Form, complex: Form) -> None:
     UFUNCS[ufunc] = apply
 
 
-def _narrowest(number: int) -> TracedArray | None:
-    dtype = np.dtype(np.int8) if -128 <= number < 128 else np.min_scalar_type(number)
-    return None if dtype.kind == "O" else traced(number, dtype)
+def _held(number: int, preferred: Sequence[Any]) -> TracedArray | None:
+    """In the first dtype that has room for it, if any has."""
+    limits = map(np.iinfo, [*preferred, np.int64, np.uint64])
+    return next((traced(number, x.dtype) for x in limits if x.min <= number <= x.max), None)
 
 
 def _logical(ufunc: np.ufunc, op: Callable[..., Value]) -> None:

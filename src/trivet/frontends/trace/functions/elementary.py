@@ -16,17 +16,25 @@ _LN2 = math.log(2)
 _NAMES = "sqrt exp expm1 log log1p sin cos tan asin acos atan sinh cosh tanh asinh acosh atanh"
 
 
-def _log_of_sum(scale: float) -> Callable[[Value, Value], Value]:
-    """For logarithms that are `scale` times smaller than natural ones."""
+def _exp2(x: Value) -> Value:
+    return ops.power(2, x)
 
-    def apply(a: Value, b: Value) -> Value:
-        # `maximum` would share the change at a tie, and so lose the second derivative.
-        swaps = ops.less(a, b)
-        low, high = ops.select(swaps, a, b), ops.select(swaps, b, a)
-        alike = ops.bit_and(ops.equal(a, b), formulas.is_infinite(a))
-        return high + ops.log1p(ops.exp(ops.select(alike, 0, low - high) * scale)) * (1 / scale)
 
-    return apply
+def _ordered(a: Value, b: Value) -> tuple[Value, Value]:
+    """The larger, and the other less that. At a tie, `maximum` would lose a second derivative."""
+    swaps = ops.less(a, b)
+    low, high = ops.select(swaps, a, b), ops.select(swaps, b, a)
+    return high, ops.select(ops.bit_and(ops.equal(a, b), formulas.is_infinite(a)), 0, low - high)
+
+
+def _logaddexp(a: Value, b: Value) -> Value:
+    high, gap = _ordered(a, b)
+    return high + ops.log1p(ops.exp(gap))
+
+
+def _logaddexp2(a: Value, b: Value) -> Value:
+    high, gap = _ordered(a, b)
+    return high + ops.log1p(_exp2(gap)) * (1 / _LN2)
 
 
 def _logit(p: Value) -> Value:
@@ -49,11 +57,11 @@ def _times(logarithm: Form) -> Callable[[Value, Value], Value]:
 
 for _name in _NAMES.split():
     elementwise(getattr(np, _name), getattr(ops, _name), complex=getattr(complexes, _name))
-elementwise(np.exp2, lambda x: ops.power(2, x), complex=lambda z: complexes.exp(z * _LN2))
+elementwise(np.exp2, _exp2, complex=lambda z: complexes.exp(z * _LN2))
 elementwise(np.log2, ops.log2, complex=lambda z: complexes.log(z) * (1 / _LN2))
 elementwise(np.log10, ops.log10, complex=lambda z: complexes.log(z) * (1 / math.log(10)))
-elementwise(np.logaddexp, _log_of_sum(1))
-elementwise(np.logaddexp2, _log_of_sum(_LN2))
+elementwise(np.logaddexp, _logaddexp)
+elementwise(np.logaddexp2, _logaddexp2)
 elementwise(np.cbrt, formulas.cbrt)
 elementwise(np.hypot, formulas.hypot)
 elementwise(np.arctan2, formulas.atan2)
@@ -67,7 +75,7 @@ _SPECIAL: dict[str, Form] = {
     "erfc": formulas.erfc,
     "ndtr": lambda x: formulas.erfc(x * -math.sqrt(0.5)) * 0.5,
     "expit": ops.logistic,
-    "log_expit": lambda x: -_log_of_sum(1)(formulas.like(x, 0), -x),
+    "log_expit": lambda x: -_logaddexp(formulas.like(x, 0), -x),
     "logit": _logit,
     "xlogy": _times(ops.log),
     "xlog1py": _times(ops.log1p),

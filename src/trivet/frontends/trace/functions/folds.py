@@ -24,6 +24,7 @@ from trivet.frontends.trace.places import invalid, untraceable
 from trivet.ir import dims, dtypes
 from trivet.ir.builder import current
 from trivet.ir.graph import Value
+from trivet.ops.formulas import is_infinite
 
 _MONOIDS: dict[np.ufunc, ops.Monoid] = {
     np.add: ops.SUM,
@@ -103,6 +104,8 @@ def reduce(
         y = x.each(lambda part: _joined(part, by, axes))
     elif ufunc in _SKIPPING and not x.is_complex:
         y = _skipping_nan(ufunc, x, axes, mask)
+    elif ufunc is np.logaddexp:
+        y = _log_of_sum(x if mask is None else traced(np.where(mask, x, -math.inf)), axes)
     else:
         y, start = _in_turn(ufunc, x, axes, start, mask), None
     return kept(y if start is None else ufunc(start, y), x, axes, keepdims)
@@ -119,6 +122,14 @@ def _skipping_nan(ufunc: np.ufunc, x: TracedArray, axes: Sequence[int], mask: An
     by, counts = _SKIPPING[ufunc], (~np.isnan(x) & (True if mask is None else mask)).value
     extreme = ops.reduce(ops.select(counts, x.value, by.identity(x.part_type)), by, axes)
     return TracedArray(ops.select(_joined(counts, ops.MAX, axes), extreme, math.nan))
+
+
+def _log_of_sum(x: TracedArray, axes: Sequence[int]) -> TracedArray:
+    wide = ops.convert(x.value, x.part_type.computed)
+    most = ops.reduce(ops.stop_gradient(wide), ops.MAX, axes, keep=True)
+    shift = ops.select(is_infinite(most), 0, most)
+    total = ops.log(ops.reduce(ops.exp(wide - shift), ops.SUM, axes))
+    return TracedArray(ops.convert(total + ops.reshape(shift, total.shape), x.part_type))
 
 
 def _in_turn(

@@ -7,6 +7,7 @@ import math
 from collections.abc import Callable
 from typing import Any
 
+import ml_dtypes
 import numpy as np
 
 from trivet import ops
@@ -90,7 +91,7 @@ def nan_to_num(
     x: Any, copy: bool = True, nan: Any = 0.0, posinf: Any = None, neginf: Any = None
 ) -> TracedArray:
     def replaced(part: Value) -> Value:
-        most = np.finfo(part.dtype.numpy).max
+        most = float(ml_dtypes.finfo(part.dtype.numpy).max)  # type: ignore[no-untyped-call, unused-ignore]
         given = nan, most if posinf is None else posinf, -most if neginf is None else neginf
         for_nan, high, low = (traced(number, part.dtype.numpy).value for number in given)
         finite = ops.select(is_infinite(part), ops.select(ops.less(0, part), high, low), part)

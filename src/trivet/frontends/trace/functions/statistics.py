@@ -10,7 +10,14 @@ import numpy as np
 from trivet.frontends.trace.array import TracedArray, of_size
 from trivet.frontends.trace.dispatch import implements
 from trivet.frontends.trace.functions.folds import reduce
-from trivet.frontends.trace.operands import as_axes, cast, common_dtype, spread_to, traced
+from trivet.frontends.trace.operands import (
+    as_axes,
+    cast,
+    common_dtype,
+    part_type,
+    spread_to,
+    traced,
+)
 from trivet.frontends.trace.places import invalid
 from trivet.ir import dims
 
@@ -22,9 +29,7 @@ class _Sample:
         x = traced(a)
         own = x.dtype if x.part_type.is_float else np.float64
         self.dtype = np.dtype(own if dtype is None else dtype)
-        self.x = cast(
-            x, np.float32 if self.dtype.itemsize == 2 and x.part_type.is_float else self.dtype
-        )
+        self.x = cast(x, np.float32 if part_type(self.dtype).is_narrow else self.dtype)
         self.axes = as_axes(axis, x.ndim)
         self.where = where if where is True else spread_to(cast(traced(where), bool), x.sizes)
         if skips_nan and x.part_type.is_float:
@@ -96,7 +101,8 @@ def average(
     else:
         w = traced(weights)
         w = cast(w, common_dtype(x, w, *[] if x.part_type.is_float else [np.float64(0)]))
-        if w.ndim != x.ndim:
+        pairs = zip(w.sizes, x.sizes, strict=False)
+        if w.ndim != x.ndim or any(type(m) is type(n) is int and m != n for m, n in pairs):
             if axis is None or w.ndim != len(axes):
                 raise invalid(f"weights of shape {w.sizes} do not fit {x!r} along axis {axis}")
             w = w.transpose(np.argsort(axes).tolist())
@@ -127,16 +133,13 @@ def cov(
     ddof = int(not bias) if ddof is None else ddof
     counts, trusts = (1.0 if w is None else traced(w, float) for w in (fweights, aweights))
     weights: Any = None if fweights is None and aweights is None else counts * trusts
-    centre, total = average(x, 1, weights, returned=True, keepdims=True)
-    gaps = cast(x - centre, dtype)
+    gaps = cast(x - average(x, 1, weights, keepdims=True), dtype)
     if weights is None:
-        products, freedom = gaps @ gaps.T.conj(), traced(x.shape[1]) - ddof
+        weighted, freedom = gaps, traced(x.shape[1]) - ddof
     else:
         total = weights.sum()
-        products, freedom = (
-            gaps @ (gaps * weights).T.conj(),
-            total - ddof * (weights * trusts).sum() / total,
-        )
+        weighted, freedom = gaps * weights, total - ddof * (weights * trusts).sum() / total
+    products = gaps @ weighted.T.conj()
     products = cast(products * np.divide(1, np.maximum(freedom, 0)), products.dtype)
     return products[0, 0] if products.sizes == (1, 1) else products
 
