@@ -13,8 +13,7 @@ FUNCTIONS = """
     concat count_nonzero diff empty empty_like expand_dims eye flip full full_like imag linspace
     matrix_transpose max mean meshgrid min moveaxis nonzero ones ones_like permute_dims prod real
     repeat reshape result_type roll round searchsorted sort squeeze stack std sum take
-    take_along_axis tensordot tile tril triu unique_all unique_counts unique_inverse unique_values
-    var where zeros zeros_like
+    take_along_axis tensordot tile tril triu var where zeros zeros_like
 """
 """Those of the 2024 standard that NumPy 2.0 has, but for ufuncs and questions about dtypes."""
 

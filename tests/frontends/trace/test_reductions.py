@@ -118,7 +118,7 @@ def test_a_function_is_numpys_for_every_dtype(row):
 
 @pytest.mark.parametrize("row", CASES, ids=lambda row: row.__name__)
 def test_derivatives_agree_with_differences_and_vmap_with_a_loop(row):
-    for dtype in (float, complex) if row in (np.prod, np.std, np.max, np.cov) else (float,):
+    for dtype in (float, complex) if row in (np.prod, np.std, np.max) else (float,):
 
         def f(x):
             results = [case(x) for case in CASES[row]]

@@ -7,6 +7,7 @@ import pytest
 import scipy.special
 from hypothesis import given
 from hypothesis import strategies as st
+from support import xla
 from support.tracing import (
     assert_same,
     by_numpy,
@@ -171,6 +172,15 @@ def test_erfc_keeps_its_digits_far_out(dtype):
     x = np.linspace(-3, 9 if dtype is np.float32 else 26, 999, dtype=dtype)
     found, expected = (trivet.jit(scipy.special.erfc, target=t)(x) for t in ("cpu", "reference"))
     assert_same(found, expected, ulps=4, floor=0)
+
+
+def test_formulas_run_as_stablehlo():
+    def f(x, z):
+        of_one = [np.cbrt, np.log2, np.log10, scipy.special.erfc]
+        return [u(x) for u in of_one], np.arctan2(x, z.real), x**-1.5, abs(z), [u(z) for u in CUT]
+
+    args = sample((5,), low=0.1), sample((5,), complex)
+    assert_same(xla.run(trivet.to_stablehlo(trivet.trace(f, *args)), *args), f(*args))
 
 
 def test_constant_powers_need_no_logarithm():
