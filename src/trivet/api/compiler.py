@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import secrets
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 
 from trivet import ops, passes
@@ -14,7 +14,7 @@ from trivet.ir import dims
 from trivet.ir.dims import Dim, Symbol
 from trivet.ir.graph import Misfit, Module, NeedsCall
 from trivet.ir.printer import format_module
-from trivet.ir.sizes import Sizes
+from trivet.ir.sizes import Axis, Sizes
 from trivet.ir.verifier import verify
 from trivet.kir.printer import format_kernel
 from trivet.passes import batching
@@ -34,6 +34,8 @@ from trivet.targets.cpu.tiers import TIERS
 
 Frontend = Callable[[Sizes], Module]
 """Builds a model's graph, as often as it is asked to."""
+Fixed = Mapping[Axis, int] | None
+"""Free axes that are to be built in, with their sizes."""
 
 STAGES = ("imported", *passes.STAGES, "kernels", "llvm", "assembly")
 _DEFAULTS = Settings()
@@ -74,10 +76,10 @@ def compile_for(
     return _compile(import_for(frontend, shapes, arrays), isa, keeper, settings)
 
 
-def import_for(frontend: Frontend, shapes: Shapes, arrays: Arrays) -> Module:
+def import_for(frontend: Frontend, shapes: Shapes, arrays: Arrays, fixed: Fixed = None) -> Module:
     given = ", ".join(f"{name!r} is {shape}" for name, shape in shapes.items())
     try:
-        module = _import(frontend, Sizes(shapes, arrays))
+        module = _import(frontend, Sizes(shapes, arrays, fixed=fixed))
     except Misfit as error:  # nothing was wrong before there was a call
         raise InputError(
             f"the model cannot take these inputs, of which {given}.{error.details}\n"
@@ -90,15 +92,15 @@ def import_for(frontend: Frontend, shapes: Shapes, arrays: Arrays) -> Module:
     return module
 
 
-def import_usual(frontend: Frontend) -> Module:
-    sizes = Sizes()
+def import_usual(frontend: Frontend, fixed: Fixed = None) -> Module:
+    sizes = Sizes(fixed=fixed)
     try:
         return _import(frontend, sizes)
     except Misfit:
         if not sizes.hoped:
             raise
     # No one call suits both a branch and what follows it.
-    return _import(frontend, Sizes(hopeful=False))
+    return _import(frontend, Sizes(hopeful=False, fixed=fixed))
 
 
 def _import(frontend: Frontend, sizes: Sizes) -> Module:

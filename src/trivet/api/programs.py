@@ -39,7 +39,7 @@ def program_for(frontend: Frontend, shapes: Shapes, arrays: Arrays) -> Program:
     """The program for these very shapes, which have been checked. No axis is free."""
     fixed = {(name, axis): n for name, shape in shapes.items() for axis, n in enumerate(shape)}
     with importing(frontend):
-        module = import_for(lambda _: frontend(Sizes(shapes, arrays, fixed=fixed)), shapes, arrays)
+        module = import_for(frontend, shapes, arrays, fixed)
         return describe(module, _Shown(frontend, module, usual=False))
 
 
@@ -74,7 +74,7 @@ class _Shown:
         self.frontend, self._module, self._usual = frontend, module, usual
 
     def __call__(self, sizes: Sizes) -> Module:
-        return self._module if self._usual and sizes.shapes is None else self.frontend(sizes)
+        return self._module if self._usual and sizes.is_usual else self.frontend(sizes)
 
     def __reduce__(self) -> tuple[Any, ...]:
         if self._usual:

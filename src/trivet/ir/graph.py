@@ -247,6 +247,11 @@ class Graph:
             for graph in node.graphs:
                 yield from graph.walk()
 
+    @property
+    def bound(self) -> set[Symbol]:
+        """The symbols that its own nodes give values to, and that have none outside it."""
+        return {symbol for node in self.nodes for symbol in node.attributes.get("binds", ())}
+
     def users(self) -> dict[Value, list[Node]]:
         """The nodes that read each value, once for each time that they do."""
         found: dict[Value, list[Node]] = {}

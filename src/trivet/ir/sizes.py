@@ -56,6 +56,10 @@ class Sizes:
         return tuple(self._guards)
 
     @property
+    def is_usual(self) -> bool:
+        return self.shapes is None and not self._fixed
+
+    @property
     def has_removed_symbols(self) -> bool:
         return bool(self._solved)
 

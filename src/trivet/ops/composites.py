@@ -17,7 +17,7 @@ from trivet.ops.contractions import dot
 from trivet.ops.conversions import convert
 from trivet.ops.elementwise import flush, flushed_exp, is_nan, maximum, select, sqrt
 from trivet.ops.reductions import MAX, SUM, mean, reduce
-from trivet.ops.views import broadcast, move_axis
+from trivet.ops.views import broadcast, move_axis, or_zeros, summed
 
 
 class _ShapeKeeping(Composite):
@@ -54,8 +54,7 @@ class Softmax(_ShapeKeeping):
         return flush(weights * _along_rows(1 / total, x))
 
     def tangent(self, node: Node, tangents: Tangents) -> Value:
-        (change,), y = filter(None, tangents), node.output
-        return y * (change - _along_rows(reduce(y * change, SUM, [-1]), y))
+        return _softmax_tangent(node.output, *filter(None, tangents))
 
 
 class Normalize(_ShapeKeeping):
@@ -114,6 +113,20 @@ class Attention(Composite):
         mixed = dot(weights, v)
         return mixed * _along_rows(1 / maximum(total, 1), mixed)  # only no keys give less than 1
 
+    def tangent(self, node: Node, tangents: Tangents) -> Value:
+        """A forgiven row is flat. The decomposition would multiply its zero changes by NaN."""
+        (q, k, v, *bias), (d_q, d_k, d_v, *d_bias) = node.inputs, tangents
+
+        def score(queries: Value, keys: Value) -> Value:
+            return dot(queries, move_axis(keys, -1, -2)) * float(node["scale"])
+
+        weights = softmax(scores := sum(bias, score(q, k)))
+        if node["forgives"]:
+            weights = select(lost := is_nan(weights), 0, softmax(select(lost, 0, scores)))
+        d_scores = summed([d_q and score(d_q, k), d_k and score(q, d_k), *d_bias])
+        by_weights = d_scores and dot(_softmax_tangent(weights, d_scores), v)
+        return or_zeros(summed([by_weights, d_v and dot(weights, d_v)]), node.output)
+
 
 gelu = Gelu("gelu")
 softmax = Softmax("softmax")
@@ -126,7 +139,12 @@ def log_total(shifted: Value, axis: int) -> Value:
     # The 1 that a maximum adds is kept out of the sum, where it would drown tiny terms.
     top = elementwise.equal(shifted, 0)
     ties = reduce(convert(top, shifted.dtype), SUM, [axis]) - 1
-    return elementwise.log1p(reduce(select(top, 0, flushed_exp(shifted)), SUM, [axis]) + ties)
+    terms = flushed_exp(shifted)
+    return elementwise.log1p(reduce(select(top, terms - 1, terms), SUM, [axis]) + ties)
+
+
+def _softmax_tangent(y: Value, change: Value) -> Value:
+    return y * (change - _along_rows(reduce(y * change, SUM, [-1]), y))
 
 
 def _along_rows(per_row: Value, like: Value) -> Value:

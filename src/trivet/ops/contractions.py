@@ -21,7 +21,7 @@ from trivet.kir.summation import CONTRACTION_BLOCK
 from trivet.ops.broadcasting import broadcast_to, common_shape
 from trivet.ops.contract import Lowered, Site, check_dtype, check_shape
 from trivet.ops.conversions import convert
-from trivet.ops.views import all_mapped, move_axis, reshape
+from trivet.ops.views import all_mapped, move_axis, reshape, summed
 
 LARGEST_FACTOR = 255
 """Of an integer contraction. f32 holds every sum of one block of such products exactly."""
@@ -119,11 +119,10 @@ class Contraction(Lowered):
             total.value += chain.value.cast(node.output.dtype)
         return total.value
 
-    def tangent(self, node: Node, tangents: Tangents) -> Value:
+    def tangent(self, node: Node, tangents: Tangents) -> Value | None:
         (left, right), (d_left, d_right) = node.inputs, tangents
         pairs = [(d_left, right), (left, d_right)]
-        first, *rest = (emit(self, a, b, **node.attributes) for a, b in pairs if a and b)
-        return first + rest[0] if rest else first
+        return summed([a and b and emit(self, a, b, **node.attributes) for a, b in pairs])
 
     def cotangents(self, node: Node, cotangent: Value, linear: Sequence[bool]) -> Tangents:
         if all(linear):

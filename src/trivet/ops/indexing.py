@@ -17,8 +17,8 @@ from trivet.kir.nodes import Expr
 from trivet.ops.contract import Site, check_axis, check_dtype, check_shape, replaced
 from trivet.ops.control import bind
 from trivet.ops.conversions import convert
-from trivet.ops.elementwise import equal, select
-from trivet.ops.reductions import MAX, MIN, SUM, Monoid, reduce
+from trivet.ops.elementwise import equal, exp, select
+from trivet.ops.reductions import LOG_SUM, PRODUCT, SUM, Monoid, reduce
 from trivet.ops.views import View, all_mapped, broadcast, full, iota, narrow, or_zeros, reshape
 
 
@@ -143,9 +143,13 @@ class Scatter(Contract):
         old, new = map(or_zeros, tangents, (x, updates))
         if by in (None, SUM):
             return self(old, new, positions, axes, by)
-        if by not in (MAX, MIN):
-            raise NoRule
-        kept, taken = equal(x, node.output), equal(updates, _picked(node, node.output))
+        if by is PRODUCT:
+            old *= self(full(x.shape, 1, x.dtype), updates, positions, axes, by)
+            return self(old, new * (_picked(node, x) * _other_factors(node)), positions, axes, SUM)
+        y, found = node.output, _picked(node, node.output)
+        if by is LOG_SUM:
+            return self(old * exp(x - y), new * exp(updates - found), positions, axes, SUM)
+        kept, taken = equal(x, y), equal(updates, found)
         count = self(convert(kept, x.dtype), convert(taken, x.dtype), positions, axes, SUM)
         return self(select(kept, old, 0), select(taken, new, 0), positions, axes, SUM) / count
 
@@ -245,7 +249,24 @@ def take(x: Value, positions: Value, axis: int) -> Value:
 def _picked(node: Node, x: Value) -> Value:
     """The elements of `x` at the places that a scatter writes to."""
     _, updates, *positions = node.inputs
-    return gather(x, [ops.broadcast_to(p, updates.shape) for p in positions], node["axes"])
+    spread = [ops.broadcast_to(convert(p, dtypes.i64), updates.shape) for p in positions]
+    return gather(x, spread, node["axes"])
+
+
+def _other_factors(node: Node) -> Value:
+    """For each update, the product of the others at its place. Dividing would fail at a zero."""
+    (x, updates), count = node.inputs[:2], node.inputs[1].type.count
+    places = reshape(_picked(node, reshape(iota(x.type.count), x.shape)), (count,))
+    order = ops.argsort(places, 0)
+    rows = [take(y, order, 0) for y in (places, reshape(updates, (count,)))]
+
+    def turn(last: Sequence[Value], row: Sequence[Value]) -> tuple[list[Value], list[Value]]:
+        so_far = select(equal(last[0], row[0]), last[1], 1)
+        return [row[0], so_far * row[1]], [so_far]
+
+    first = [ops.constant(-1, dtypes.i64), ops.constant(1, x.dtype)]
+    (before,), (after,) = (ops.scan(turn, first, rows, count, back)[1] for back in (False, True))
+    return reshape(scatter(or_zeros(None, before), before * after, [order], [None]), updates.shape)
 
 
 def _unrepeated(position: Value) -> Value:

@@ -10,6 +10,7 @@ from trivet.ir.builder import current
 from trivet.ir.dims import Dim
 from trivet.ir.graph import Contract, Graph, InvalidNode, Node, Role, TensorType, Value
 from trivet.ops.contract import check_shape
+from trivet.ops.views import cut
 
 _T = TypeVar("_T")
 Turn = Callable[[Sequence[Value], Sequence[Value]], tuple[Sequence[Value], Sequence[Value]]]
@@ -39,15 +40,9 @@ class Scan(Contract):
             states = [inner.input(x.type) for x in carry]
             rows = [inner.input(TensorType(x.dtype, x.shape[1:])) for x in sequences]
             after, made = turn(states, rows)
-            body = inner.finish([*after, *made])
-        for state, result in zip(states, after, strict=True):
-            if state.type != result.type:
-                raise InvalidNode(f"a turn changes the carry from {state.type} to {result.type}")
-        bound = {symbol for node in body.nodes for symbol in node.attributes.get("binds", ())}
-        if any(dims.symbols(*y.shape) & bound for y in made):
-            raise InvalidNode(
-                "a result's size may differ from turn to turn, so it cannot be stacked"
-            )
+            body = inner.finish([*map(fitted, after, states), *made])
+        if any(dims.symbols(*y.shape) & body.bound for y in made):
+            raise InvalidNode("a result's size comes from data, and may differ from row to row")
         counts = {"carried": len(carry), "scanned": len(sequences)}
         attributes = {"body": body, "length": length, "reverse": reverse, **counts}
         results = current().add(self, (*carry, *sequences, *inner.captured), attributes)
@@ -66,3 +61,11 @@ class Scan(Contract):
 
 
 scan = Scan("scan")
+
+
+def fitted(after: Value, before: Value) -> Value:
+    """A loop's next state with the very shape of its last, which only the run may confirm."""
+    if after.dtype is not before.dtype:
+        raise InvalidNode(f"a turn changes the loop's state from {before.type} to {after.type}")
+    check_shape(after.shape, before.shape, "the loop's next state")
+    return cut(after, before.shape)

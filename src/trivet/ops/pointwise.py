@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -20,7 +19,7 @@ from trivet.kir.nodes import Expr
 from trivet.ops.broadcasting import broadcast_to, common_shape
 from trivet.ops.contract import Lowered, Site, check_dtype, check_shape
 from trivet.ops.conversions import convert, widened
-from trivet.ops.views import all_mapped, or_zeros
+from trivet.ops.views import all_mapped, or_zeros, summed
 
 Partial = Callable[..., Value | None]
 """From a change in one operand, all the operands and the result, to the change in the result."""
@@ -91,8 +90,7 @@ class Elementwise(Lowered):
         if not self._partials:
             raise NoRule
         pairs = zip(self._partials, tangents, strict=True)
-        terms = filter(None, [rule(d, *node.inputs, node.output) for rule, d in pairs if d])
-        return functools.reduce(lambda total, term: total + term if total else term, terms, None)
+        return summed([d and rule(d, *node.inputs, node.output) for rule, d in pairs])
 
     def cotangents(self, node: Node, cotangent: Value, linear: Sequence[bool]) -> Tangents:
         if not any({n for n, is_ in enumerate(linear) if is_} <= some for some in self._linear):

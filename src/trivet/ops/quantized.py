@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from trivet.ir import dtypes
 from trivet.ir.builder import current, emit
+from trivet.ir.dims import Dim
 from trivet.ir.dtypes import Array, DType
-from trivet.ir.graph import InvalidNode, Role, TensorType, Value
+from trivet.ir.graph import InvalidNode, Node, NoRule, Role, TensorType, Value
 from trivet.ops.contract import Composite, check_dtype
 from trivet.ops.conversions import convert, widened
 from trivet.ops.views import broadcast
@@ -46,6 +49,12 @@ class Dequantize(Composite):
 
     def decompose(self, x: Value, scale: Value, zero: Value, *, axis: int) -> Value:
         return convert(self.steps(x, zero, axis), dtypes.f32) * _spread(scale, x, axis)
+
+    def batched(self, node: Node, mapped: Sequence[bool], size: Dim) -> Value:
+        if any(mapped[1:]):
+            raise NoRule
+        x, scale, zero = node.inputs
+        return self(x, scale, zero, node["axis"] + 1)
 
     def steps(self, x: Value, zero: Value, axis: int) -> Value:
         """`x - zero`: as f32 for bytes, which is what integer contractions take, or else as i32."""

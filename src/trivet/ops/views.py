@@ -289,6 +289,11 @@ def or_zeros(tangent: Value | None, like: Value) -> Value:
     return full(like.shape, 0, like.dtype) if tangent is None else tangent
 
 
+def summed(tangents: Tangents) -> Value | None:
+    terms = list(filter(None, tangents))
+    return sum(terms[1:], terms[0]) if terms else None
+
+
 def all_mapped(operands: Sequence[Value], mapped: Sequence[bool], size: Dim) -> list[Value]:
     """The operands, each with a first axis of cases. Those that lack it are the same in all."""
     return [

@@ -10,21 +10,22 @@ from trivet import ops
 from trivet.ir import dims, dtypes
 from trivet.ir.builder import current
 from trivet.ir.graph import Graph, Node, NoRule, Role, Tangents, Value
-from trivet.ops.views import cut, or_zeros
+from trivet.ops.views import or_zeros
 from trivet.transforms.replay import (
+    Lacking,
     again,
     branches,
     inner_graph,
-    lacking,
     placed,
     present,
     replay,
     settled,
+    shaped,
 )
 
 Pushed = tuple[Sequence[Value], Tangents]
 """Results, and their tangents."""
-_FIX = "pass its operands through trivet.stop_gradient, or compute it another way."
+_FIX = "pass its result through trivet.stop_gradient, or compute it another way."
 
 
 @dataclass(frozen=True)
@@ -41,20 +42,25 @@ class Forward:
         inputs: Sequence[Value],
         tangents: Tangents,
         saved: Mapping[Value, Value] | None = None,
+        wanted: int | None = None,
     ) -> Pushed:
-        """`saved` has values of the graph that need not be computed again."""
+        """`saved` has values of the graph that need not be computed again.
+
+        With `wanted`, only the tangents of so many of the first results can be relied on.
+        """
         values = dict(zip(graph.inputs, inputs, strict=True))
         changes = dict(zip(graph.inputs, tangents, strict=True))
+        felt = _felt(graph, graph.outputs[:wanted])
         for node in graph.nodes:
             made = again(node, [values.get(x, x) for x in node.inputs])
             if saved and node.outputs and node.outputs[0] in saved:
                 made.outputs = (saved[node.output],)
             results: Sequence[Value] = made.outputs
             given = [changes.get(x) for x in node.inputs]
-            if any(given) and any(y.dtype.is_float for y in results):
+            if any(given) and node in felt:
                 with current().at(*node.origins):
                     results, found = self._node(made, given)
-                changes.update(zip(node.outputs, found, strict=True))
+                    changes.update(zip(node.outputs, map(shaped, found, results), strict=True))
             values.update(zip(node.outputs, results, strict=True))
         return [values.get(y, y) for y in graph.outputs], [changes.get(y) for y in graph.outputs]
 
@@ -68,7 +74,7 @@ class Forward:
             return node.outputs, [node.op.tangent(node, tangents)]
         except NoRule:
             if (found := inner_graph(node)) is None:
-                raise lacking(node, "derivative", _FIX) from None
+                raise Lacking(node, "derivative", _FIX) from None
         graph, more = found
         return self.push(graph, [*node.inputs, *more], [*tangents, *[None] * len(more)])
 
@@ -85,13 +91,11 @@ class Forward:
         moving = list(map(any, zip(*(self._moved(*side) for _, side in sides), strict=True)))
 
         def branch(graph: Graph, inputs: Sequence[Value], given: Tangents) -> list[Value]:
-            results, found = self.push(graph, inputs, given)
-            return _filled(found, results, moving)
+            found = self.push(graph, inputs, given)[1]
+            return _filled(list(map(shaped, found, node.outputs)), node.outputs, moving)
 
         then, otherwise = (partial(branch, *side, given) for side, (_, given) in sides)
-        found = placed(ops.cond(node.inputs[0], then, otherwise), moving)
-        pairs = zip(found, node.outputs, strict=True)
-        return node.outputs, [change and cut(change, y.shape) for change, y in pairs]
+        return node.outputs, placed(ops.cond(node.inputs[0], then, otherwise), moving)
 
     def _scan(self, node: Node, tangents: Tangents) -> Pushed:
         body, count, loop = node["body"], node["carried"], (node["length"], node["reverse"])
@@ -147,7 +151,7 @@ class Forward:
 
     def _while(self, node: Node, tangents: Tangents) -> Pushed:
         if node["binds"]:
-            raise lacking(node, "derivative where its state changes size", _FIX)
+            raise Lacking(node, "derivative where its state changes size", _FIX)
         body, count = node["body"], len(node.outputs)
         (flag, *state), rest = node.inputs[: count + 1], node.inputs[count + 1 :]
         if self.separate:
@@ -160,10 +164,22 @@ class Forward:
         def turn(*states: Value) -> list[Value]:
             given = [*placed(states[count:], moving), *d_rest]
             results, found = self.push(body, [*states[:count], *rest], given)
-            return [*results, *_filled(found[1:], results[1:], moving)]
+            return [*results, *_filled(list(map(shaped, found[1:], state)), state, moving)]
 
         last = ops.while_loop(flag, turn, *state, *_filled(d_state, state, moving))
         return last[:count], placed(last[count:], moving)
+
+
+def _felt(graph: Graph, outputs: Sequence[Value]) -> set[Node]:
+    """The nodes through which a change can reach these outputs. The others need no rule."""
+    reached, nodes = set(outputs), set()
+    for node in reversed(graph.nodes):
+        if node.op is not ops.stop_gradient and any(
+            y in reached and y.dtype.is_float for y in node.outputs
+        ):
+            nodes.add(node)
+            reached.update(node.inputs)
+    return nodes
 
 
 def _filled(tangents: Tangents, like: Sequence[Value], wanted: Sequence[bool]) -> list[Value]:
@@ -172,9 +188,8 @@ def _filled(tangents: Tangents, like: Sequence[Value], wanted: Sequence[bool]) -
 
 def _costly(body: Graph) -> list[Value]:
     """The values of a loop's body that are better kept from each turn than computed again."""
-    bound = {symbol for node in body.nodes for symbol in node.attributes.get("binds", ())}
     products = (node.output for node in body.nodes if node.op.role is Role.CONTRACTION)
-    return [y for y in products if not dims.symbols(*y.shape) & bound]
+    return [y for y in products if not dims.symbols(*y.shape) & body.bound]
 
 
 def _counted(node: Node) -> Node:

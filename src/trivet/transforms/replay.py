@@ -11,8 +11,19 @@ from trivet.ir import constants, dims
 from trivet.ir.builder import current
 from trivet.ir.dims import Dim, Symbol
 from trivet.ir.graph import Graph, Node, Tangents, TensorType, Value, map_dims
+from trivet.ops.views import cut
 
 _T = TypeVar("_T")
+_Tracked = TypeVar("_Tracked", Value, Node)
+
+
+class Lacking(UnsupportedError):
+    """A transform has come to a node that has no rule for it."""
+
+    def __init__(self, node: Node, rule: str, fix: str) -> None:
+        name = node["definition"].name if node.op is ops.extension else node.op.name
+        self.what, self.fix = f"{name} (from {node.origin}) has no {rule}", fix
+        super().__init__(f"{self.what}.\nFix: {fix}")
 
 
 def again(node: Node, inputs: Sequence[Value]) -> Node:
@@ -21,6 +32,11 @@ def again(node: Node, inputs: Sequence[Value]) -> Node:
     with builder.at(*node.origins):
         outputs = builder.add(node.op, inputs, node.attributes, result)
     return Node(node.op, tuple(inputs), node.attributes, node.origins, outputs)
+
+
+def on(node: Node, inputs: Iterable[Value]) -> Node:
+    """What a rule is shown: the node with other operands, and the types of its old results."""
+    return Node(node.op, tuple(inputs), node.attributes, node.origins, node.outputs)
 
 
 def replay(graph: Graph, inputs: Sequence[Value]) -> list[Value]:
@@ -58,10 +74,15 @@ def present(items: Iterable[Value | None]) -> list[Value]:
     return [item for item in items if item is not None]
 
 
-def placed(items: Iterable[Value], where: Iterable[object]) -> Tangents:
+def placed(items: Iterable[Value | None], where: Iterable[object]) -> Tangents:
     """The inverse of `present`: an item for each place that is true, and None for the others."""
     given = iter(items)
     return [next(given) if wanted else None for wanted in where]
+
+
+def shaped(change: Value | None, like: Value) -> Value | None:
+    """With the very shape of a value, since two formulas for one size may differ."""
+    return change and cut(change, like.shape)
 
 
 def settled(flags: Sequence[bool], turn: Callable[[list[bool]], Iterable[bool]]) -> list[bool]:
@@ -77,26 +98,27 @@ def settled(flags: Sequence[bool], turn: Callable[[list[bool]], Iterable[bool]])
         flags = after
 
 
-def lacking(node: Node, what: str, fix: str) -> UnsupportedError:
-    name = node["definition"].name if node.op is ops.extension else node.op.name
-    return UnsupportedError(f"at {node.origin}, {name} has no {what}.\nFix: {fix}")
-
-
 def renamed(graph: Graph, symbols: Mapping[Symbol, Dim]) -> Graph:
-    """A copy in which dims stand in place of some symbols."""
+    """A copy in which dims stand in place of some symbols, for use in the open graph."""
     values: dict[Value, Value] = {}
+    builder = current()
 
     def change(size: Dim) -> Dim:
-        return dims.substitute(size, symbols)
+        return builder.resolve(dims.substitute(size, symbols))
+
+    def tracked(item: _Tracked) -> _Tracked:
+        assert builder.sizes is not None
+        builder.sizes.track(item)
+        return item
 
     def define(value: Value, node: Node | None = None) -> Value:
         values[value] = Value(TensorType(value.dtype, tuple(map(change, value.shape))), node)
-        return values[value]
+        return tracked(values[value])
 
     def use(value: Value) -> Value:
         if value.literal is None:
             return values[value]
-        return value if value.array is not None else constants.map_literal(value, change)
+        return value if value.array is not None else tracked(constants.map_literal(value, change))
 
     inputs, nodes = tuple(map(define, graph.inputs)), []
     for node in graph.nodes:
@@ -104,6 +126,7 @@ def renamed(graph: Graph, symbols: Mapping[Symbol, Dim]) -> Graph:
             name: renamed(item, symbols) if isinstance(item, Graph) else map_dims(item, change)
             for name, item in node.attributes.items()
         }
-        nodes.append(copy := Node(node.op, tuple(map(use, node.inputs)), attributes, node.origins))
+        copy = Node(node.op, tuple(map(use, node.inputs)), attributes, node.origins)
+        nodes.append(tracked(copy))
         copy.outputs = tuple(define(y, copy) for y in node.outputs)
     return Graph(inputs, tuple(nodes), tuple(map(use, graph.outputs)))

@@ -14,8 +14,17 @@ from trivet.ir import dtypes
 from trivet.ir.builder import current
 from trivet.ir.dims import Dim
 from trivet.ir.graph import Graph, Node, NoRule, Role, TensorType, Value
-from trivet.ops.views import all_mapped
-from trivet.transforms.replay import again, branches, placed, replay, settled, staged
+from trivet.ops.views import all_mapped, cut
+from trivet.transforms.replay import (
+    again,
+    branches,
+    inner_graph,
+    on,
+    placed,
+    replay,
+    settled,
+    staged,
+)
 
 Flags = Sequence[bool]
 Cases = tuple[Sequence[Value], Flags]
@@ -46,6 +55,10 @@ class Vectorizer:
         values, mapped = cases
         return self._all(values, [has or not w for has, w in zip(mapped, wanted, strict=True)])
 
+    def _shaped(self, y: Value, one: Value, mapped: bool) -> Value:
+        """With the very sizes that later nodes expect, since two formulas for one may differ."""
+        return cut(y, (self.size, *one.shape) if mapped else one.shape)
+
     def _graph(self, graph: Graph, inputs: Sequence[Value], mapped: Flags) -> Cases:
         values = dict(zip(graph.inputs, inputs, strict=True))
         varying = {x for x, has in zip(graph.inputs, mapped, strict=True) if has}
@@ -55,6 +68,7 @@ class Vectorizer:
             if any(flags):
                 with current().at(*node.origins):
                     results, flags = self._node(node, operands, flags)
+                    results = list(map(self._shaped, results, node.outputs, flags))
                 varying.update(y for y, has in zip(node.outputs, flags, strict=True) if has)
             else:
                 results = again(node, operands).outputs
@@ -64,7 +78,7 @@ class Vectorizer:
     def _node(self, source: Node, operands: tuple[Value, ...], mapped: Flags) -> Cases:
         if source.attributes.get("binds"):
             raise _SizesDiffer
-        node = Node(source.op, operands, source.attributes, source.origins, source.outputs)
+        node = on(source, operands)
         rules = {ops.cond: self._cond, ops.scan: self._scan, ops.while_loop: self._while}
         every = [True] * len(node.outputs)
         try:
@@ -74,8 +88,9 @@ class Vectorizer:
                 return node["definition"].batched(node, mapped, self.size), every
             return [node.op.batched(node, mapped, self.size)], every
         except (NoRule, _SizesDiffer):
-            if node.op is ops.extension and node["lowering"]:
-                return self.map(node["lowering"], operands, mapped), every
+            if (found := inner_graph(source)) is not None:
+                graph, more = found
+                return self.map(graph, [*operands, *more], [*mapped, *[False] * len(more)]), every
         alone, _ = staged(lambda *xs: again(source, xs).outputs, [x.type for x in source.inputs])
         return self._loop(alone, operands, mapped), every
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -24,7 +24,7 @@ Place = int | str
 """An argument's position or name."""
 
 
-def gather(items: Iterable[Any], key: list[Hashable], arrays: list[Array]) -> None:
+def gather(items: Iterable[Any], key: list[Any], arrays: list[Array]) -> None:
     """As `trees.flatten` would, and faster."""
     for item in items:
         kind = type(item)
@@ -68,7 +68,7 @@ class Static:
         return isinstance(other, Static) and self._key == other._key
 
 
-def _contents(item: Any) -> Hashable:
+def _contents(item: Any) -> object:
     if (found := trees.opened(item)) is not None:
         return type(item), tuple(found[0]), tuple(map(_contents, found[1]))
     if isinstance(item, float | complex | np.ndarray | np.generic):
@@ -132,12 +132,13 @@ class Parameters:
     ) -> Traceable:
         """For arguments that are `marked`. Any of their arrays may be a spec."""
         specs: list[TensorSpec] = []
-        weak, shapes = set(), {}
-        for place, argument in (*enumerate(args), *kwargs.items()):
+        weak: set[int] = set()
+        shapes: dict[Place, trees.Tree] = {}
+        given: list[tuple[Place, Any]] = [*enumerate(args), *kwargs.items()]
+        for place, argument in given:
             leaves, shapes[place] = trees.flatten(argument)
-            for leaf, path in zip(
-                leaves, trees.paths(shapes[place], self._name(place)), strict=True
-            ):
+            paths = trees.paths(shapes[place], self._name(place))
+            for leaf, path in zip(leaves, paths, strict=True):
                 weak |= {len(specs)} if type(leaf) in _DTYPES else set()
                 specs.append(_spec(leaf, path, self.free.get(place, ())))
         if len({spec.name for spec in specs}) < len(specs):

@@ -11,16 +11,14 @@ from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-import numpy as np
-
 from trivet.api.tracing.calls import Parameters, gather, several
 from trivet.api.tracing.compiled import record
 from trivet.api.tracing.function import Function, Options, options_of, run_once
 from trivet.frontends.trace import calculus, mapping, trees
-from trivet.frontends.trace.array import TracedArray
 from trivet.frontends.trace.inlining import inline
 from trivet.frontends.trace.operands import traced
 from trivet.frontends.trace.places import invalid
+from trivet.frontends.trace.recording import copied
 from trivet.ir.builder import innermost
 from trivet.ir.dtypes import Array
 
@@ -39,12 +37,6 @@ def _derived(function: Plain, transform: Plain, same_arguments: bool = False) ->
         bound = functools.partial(transform, function)
         made[key] = Function(functools.update_wrapper(bound, function, updated=()), options)
     return made[key]
-
-
-def _own(nest: Any) -> Any:
-    """So that what a function assigns to its arguments stays inside it."""
-    leaves, tree = trees.flatten(nest)
-    return trees.rebuild(tree, (x.snapshot() if isinstance(x, TracedArray) else x for x in leaves))
 
 
 @dataclass(frozen=True)
@@ -66,10 +58,8 @@ class _Gradient:
             )
 
         def chosen(*primals: Any) -> Any:
-            (positional, named), given = (
-                _own((args, kwargs)),
-                dict(zip(valid, primals, strict=True)),
-            )
+            positional, named = copied((args, kwargs))
+            given = dict(zip(valid, primals, strict=True))
             return function(*(given.get(n, x) for n, x in enumerate(positional)), **named)
 
         primals = [args[n] for n in valid]
@@ -146,8 +136,7 @@ def vjp(function: Plain, *primals: Any, has_aux: bool = False) -> tuple[Any, ...
     if innermost() is not None:
         y, pullback, aux = calculus.vjp(function, primals, has_aux)
         return (y, pullback, aux) if has_aux else (y, pullback)
-    leaves, tree = trees.flatten(primals)
-    primals = trees.rebuild(tree, (x.copy() if isinstance(x, np.ndarray) else x for x in leaves))
+    primals = copied(primals)
     if options_of(function).kept:
         result, fixed = _derived(function, _called)(*primals), function
     else:

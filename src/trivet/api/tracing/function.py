@@ -108,11 +108,9 @@ class Function:
 
     def __reduce__(self) -> str | tuple[Any, ...]:
         name = getattr(self, "__qualname__", "")
-        found = functools.reduce(
-            lambda owner, part: getattr(owner, part, None),
-            name.split("."),
-            sys.modules.get(self.__module__),
-        )
+        found: object = sys.modules.get(self.__module__)
+        for part in name.split("."):
+            found = getattr(found, part, None)
         return name if found is self else (Function, (self._function, self._options))
 
     def __repr__(self) -> str:

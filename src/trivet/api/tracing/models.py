@@ -5,17 +5,16 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import numpy as np
-
 from trivet.api.compiler import Frontend, import_for, import_usual
 from trivet.api.programs import importing
+from trivet.api.variant import Arrays
 from trivet.errors import InputError
 from trivet.frontends.trace.array import TracedArray
 from trivet.frontends.trace.inlining import inline
 from trivet.frontends.trace.operands import traced
 from trivet.frontends.trace.places import invalid, located, untraceable
 from trivet.ir.builder import current
-from trivet.ir.graph import Module, NeedsCall
+from trivet.ir.graph import Misfit, Module, NeedsCall
 from trivet.runtime import arguments
 from trivet.runtime.executable import Signature, TensorSpec
 
@@ -58,26 +57,24 @@ def _fitted(spec: TensorSpec, x: TracedArray) -> tuple[Any, ...]:
     return tuple(n if isinstance(n, int) else wanted.get(i, n) for i, n in enumerate(x.sizes))
 
 
-def _module(
-    frontend: Frontend, inputs: Mapping[str, TracedArray], known: Mapping[str, np.ndarray[Any, Any]]
-) -> Module:
-    builder = current()
-    assert builder.sizes is not None
-    fixed = all(isinstance(size, int) for x in inputs.values() for size in x.sizes)
+def _module(frontend: Frontend, inputs: Mapping[str, TracedArray], known: Arrays) -> Module:
+    """Fixed axes are built in. The others stay free, and are as in this call if there is one."""
+    sizes = current().sizes
+    assert sizes is not None
+    axes = {(name, i): n for name, x in inputs.items() for i, n in enumerate(x.sizes)}
+    fixed = {axis: n for axis, n in axes.items() if isinstance(n, int)}
+    shapes: dict[str, Any] = {
+        name: tuple(n if isinstance(n, int) else sizes.actual(n) for n in x.sizes)
+        for name, x in inputs.items()
+    }
     with importing(frontend):
-        if not fixed and builder.sizes.shapes is None:
-            try:
-                return import_usual(frontend)
-            except NeedsCall as need:
-                raise untraceable(str(need), "give that model inputs of fixed shapes.") from None
-        subject = "a model's input"
-        shapes = {
-            name: tuple(builder.pin(n, subject) for n in x.sizes) for name, x in inputs.items()
-        }
         try:
-            return import_for(frontend, shapes, known)
-        except InputError as error:
+            if any(None in shape for shape in shapes.values()):
+                return import_usual(frontend, fixed)
+            return import_for(frontend, shapes, known, fixed)
+        except NeedsCall as need:
+            raise untraceable(str(need), "give that model inputs of fixed shapes.") from None
+        except (InputError, Misfit) as error:
             what, _, fix = str(error).partition("\nFix: ")
-            raise invalid(
-                what.rstrip("."), fix.replace("not as a shape", "and not traced")
-            ) from None
+            fix = fix.replace("not as a shape", "and not traced") or "change its inputs."
+            raise invalid(what.rstrip("."), fix) from None

@@ -7,19 +7,24 @@ part of their product, with no conjugate, so its imaginary part changes sign on 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
+
+import numpy as np
 
 from trivet import ops
 from trivet.frontends.trace import trees
 from trivet.frontends.trace.array import TracedArray
 from trivet.frontends.trace.operands import common_dtype, traced
-from trivet.frontends.trace.places import invalid, located
+from trivet.frontends.trace.places import escaped, invalid, located
 from trivet.frontends.trace.recording import Stage, parts_of, regrouped, stage
 from trivet.frontends.trace.trees import Tree
+from trivet.ir.builder import current
 from trivet.ir.graph import Tangents
 from trivet.ops.contract import check_shape
-from trivet.ops.views import or_zeros
+from trivet.ops.views import cut, or_zeros
 from trivet.transforms.forward import Forward
+from trivet.transforms.replay import placed
 from trivet.transforms.reverse import linearize
 
 Function = Callable[..., Any]
@@ -32,6 +37,7 @@ def conjugate(x: TracedArray) -> TracedArray:
 
 def _staged(function: Function, primals: Sequence[Any]) -> tuple[Stage, list[TracedArray], Tree]:
     leaves, tree = trees.flatten(tuple(primals))
+    trees.check_open(tree, "an argument", (np.ndarray, TracedArray))
     inputs = list(map(traced, leaves))
     return stage(lambda xs: function(*trees.rebuild(tree, xs)), inputs), inputs, tree
 
@@ -51,7 +57,7 @@ def _changes(
                 f"{path} is {change!r}, but must be {x!r}", f"make it like that in {model}."
             )
         check_shape(change.sizes, x.sizes, path)
-        found.append(traced(change, x.dtype))
+        found.append(traced(change, x.dtype).each(partial(cut, shape=x.sizes)))
     return found
 
 
@@ -85,17 +91,17 @@ def vjp(function: Function, primals: Sequence[Any], has_aux: bool) -> tuple[Any,
         raise invalid("has_aux is set, but the function does not give a pair", "return (y, aux).")
     moving, parts = _of_floats(inputs), parts_of(inputs)
     flags = [*map(bool, moving), *[False] * len(staged.captured)]
-    results, pull = linearize(staged.graph, [*parts, *staged.captured], flags)
-    like = staged.results[: trees.count(pair.children[0])]
+    like, scope = staged.results[: trees.count(pair.children[0])], current()
+    wanted = sum(1 + y.is_complex for y in like)
+    results, pull = linearize(staged.graph, [*parts, *staged.captured], flags, wanted)
 
     @located
     def pullback(cotangent: Any) -> Any:
+        if not current().is_within(scope):
+            raise escaped()
         changes = _changes(cotangent, pair.children[0], like, "the cotangent", "the result")
-        given = _of_floats(list(map(conjugate, changes)))
-        found = iter(pull([*given, *[None] * (len(results) - len(given))]))
-        totals = [
-            or_zeros(moves and next(found), x) for moves, x in zip(moving, parts, strict=True)
-        ]
+        found = pull(_of_floats(list(map(conjugate, changes))))
+        totals = map(or_zeros, placed(found, moving), parts)
         return trees.rebuild(tree, map(conjugate, regrouped(totals, inputs)))
 
     y, aux = trees.rebuild(pair, regrouped(results, staged.results))

@@ -13,11 +13,11 @@ from trivet.frontends.trace import trees
 from trivet.frontends.trace.array import TracedArray
 from trivet.frontends.trace.operands import as_size, cast, common_dtype, traced
 from trivet.frontends.trace.places import invalid, located
-from trivet.frontends.trace.recording import Stage, parts_of, regrouped, stage
+from trivet.frontends.trace.recording import Stage, copied, one_of, parts_of, regrouped, stage
 from trivet.frontends.trace.trees import Tree
 from trivet.ir.builder import innermost
 from trivet.ir.graph import Value
-from trivet.ops.contract import check_shape
+from trivet.ops.loops import fitted
 from trivet.transforms.replay import replay
 
 Function = Callable[..., Any]
@@ -28,17 +28,17 @@ def cond(flag: Any, then: Function, otherwise: Function, *operands: Any) -> Any:
 
     The two must give the same nest of arrays, of the same ranks. Dtypes are promoted.
     """
-    if not isinstance(flag, TracedArray):
-        return (then if flag else otherwise)(*operands)
-    return _cond(flag, then, otherwise, operands)
+    if isinstance(flag, TracedArray):
+        return _cond(flag, then, otherwise, operands)
+    return (then if _one(flag) else otherwise)(*copied(operands))
 
 
 def while_loop(test: Function, body: Function, state: Any) -> Any:
     """`while test(state): state = body(state)`, for a state that keeps its shapes and dtypes."""
     if innermost() is not None:
         return _while_loop(test, body, state)
-    while test(state):
-        state = body(_copied(state))
+    while _one(test(state)):
+        state = body(copied(state))
     return state
 
 
@@ -51,12 +51,13 @@ def scan(
     `reverse` the walk starts at the end, and each `y` stays at the place of its `x`.
     """
     sequences, tree = trees.flatten(xs)
+    trees.check_open(tree, "xs", (np.ndarray, TracedArray))
     if not all(np.ndim(x) for x in sequences) or (length is None and not sequences):
         raise invalid("scan has no first axis to walk along", "pass arrays as xs, or a length.")
     if innermost() is not None:
         return _scan(body, carry, sequences, tree, length, reverse)
     length, *others = {*map(len, sequences), *([] if length is None else [int(length)])}
-    if others or not length:
+    if others or length < 1:
         raise invalid(
             f"scan's lengths are {sorted([length, *others])}",
             "make them equal. Outside trivet.jit, they must also be at least 1.",
@@ -64,15 +65,10 @@ def scan(
     ys = []
     for turn in range(length)[:: -1 if reverse else 1]:
         row = trees.rebuild(tree, (x[turn] for x in sequences))
-        carry, y = _pair(body(*_copied((carry, row))))
-        ys.append(trees.flatten(_copied(y)))
+        carry, y = _pair(body(*copied((carry, row))))
+        ys.append(trees.flatten(copied(y)))
     rows = [leaves for leaves, _ in ys][:: -1 if reverse else 1]
     return carry, trees.rebuild(ys[0][1], map(np.stack, zip(*rows, strict=True)))
-
-
-def _copied(nest: Any) -> Any:
-    leaves, tree = trees.flatten(nest)
-    return trees.rebuild(tree, (x.copy() if isinstance(x, np.ndarray) else x for x in leaves))
 
 
 def _pair(result: Any) -> tuple[Any, Any]:
@@ -81,11 +77,15 @@ def _pair(result: Any) -> tuple[Any, Any]:
     return result[0], result[1]
 
 
+def _one(flag: Any) -> Any:
+    if any(not isinstance(size, int) or size != 1 for size in np.shape(flag)):
+        what = f"the condition has the shape {np.shape(flag)}, but must be one value"
+        raise invalid(what, "use .any(), or np.where.")
+    return flag
+
+
 def _flag(flag: Any) -> Value:
-    flag = cast(traced(flag), bool)
-    if flag.value.type.count != 1:
-        raise invalid(f"the condition is {flag!r}, not one value", "use .any(), or np.where.")
-    return ops.reshape(flag.value, ())
+    return ops.reshape(cast(traced(_one(flag)), bool).value, ())
 
 
 def _replayed(staged: Stage, inputs: Sequence[Value]) -> list[TracedArray]:
@@ -138,7 +138,7 @@ class _Carry:
     def turn(self, inputs: Sequence[Value]) -> tuple[list[Value], list[Value]]:
         results, count = _replayed(self.body, inputs), len(self.first)
         state = parts_of(cast(y, x.dtype) for y, x in zip(results, self.first, strict=False))
-        return state, parts_of(results[count:])
+        return list(map(fitted, state, inputs)), parts_of(results[count:])
 
     def nest(self, parts: Sequence[Value]) -> Any:
         arrays = regrouped(parts, self.first)
@@ -149,10 +149,9 @@ class _Carry:
 
 def _settled(first: TracedArray, after: TracedArray, path: str) -> TracedArray:
     dtype, fix = common_dtype(first, after), "start it with the shape and dtype that it will have."
-    fixed = all(isinstance(size, int) for size in (*first.sizes, *after.sizes))
-    if first.ndim != after.ndim or (fixed and first.sizes != after.sizes):
+    pairs = zip(first.sizes, after.sizes, strict=False)
+    if first.ndim != after.ndim or any(type(a) is type(b) is int and a != b for a, b in pairs):
         raise invalid(f"the loop's state{path} starts as {first!r}, and becomes {after!r}", fix)
-    check_shape(after.sizes, first.sizes, f"the loop's state{path}")
     if first.weak and (dtype != first.dtype or not after.weak):
         return TracedArray(*cast(first, dtype).parts, weak=after.weak)
     if dtype != first.dtype or (after.dtype != dtype and not after.weak):
@@ -178,7 +177,7 @@ def _scan(
 ) -> tuple[Any, Any]:
     sequences = list(map(traced, leaves))
     turns = sequences[0].sizes[0] if length is None else as_size(length)
-    rows = [x.each(lambda y: ops.full(y.shape[1:], 0, y.dtype)) for x in sequences]
+    rows = list(map(one_of, sequences))
     carry = _Carry(start, lambda state, xs: _pair(body(state, trees.rebuild(tree, xs))), rows)
     last, stacked = ops.scan(
         lambda state, row: carry.turn([*state, *row]),

@@ -19,17 +19,17 @@ def inline(module: Module, inputs: Sequence[TracedArray]) -> list[TracedArray]:
     assert builder.sizes is not None
     symbols: dict[Symbol, Dim] = {}
     for parameter, x in zip(module.parameters, inputs, strict=True):
+        subject = f"an axis of input {parameter.name!r}"
         for size, given in zip(parameter.type.shape, x.sizes, strict=True):
             if isinstance(size, Symbol):
-                symbols[size] = given
+                builder.require(1, "<=", symbols.setdefault(size, given), subject)
             else:
-                builder.require(given, "==", size, f"an axis of input {parameter.name!r}")
+                builder.require(given, "==", size, subject)
     for guard in module.guards:
         left, right, invalid = (
             dims.substitute(size, symbols) for size in (guard.left, guard.right, guard.invalid)
         )
         builder.require(left, guard.relation, right, guard.subject, invalid)
-    symbols = {symbol: builder.resolve(size) for symbol, size in symbols.items()}
     for node in module.graph.walk():
         for symbol in node.attributes.get("binds", ()):
             symbols[symbol] = builder.sizes.found_at_run_time(symbol.low, symbol.high)

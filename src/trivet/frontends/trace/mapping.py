@@ -5,12 +5,14 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+import numpy as np
+
 from trivet import ops
 from trivet.frontends.trace import trees
 from trivet.frontends.trace.array import TracedArray
-from trivet.frontends.trace.operands import as_axis, traced
+from trivet.frontends.trace.operands import traced
 from trivet.frontends.trace.places import invalid, located
-from trivet.frontends.trace.recording import parts_of, regrouped, stage
+from trivet.frontends.trace.recording import copied, one_of, parts_of, regrouped, stage
 from trivet.ir.builder import current
 from trivet.transforms.vectorize import Vectorizer
 
@@ -28,34 +30,37 @@ def vmap(
     axes = trees.matching(tree.children[0], in_axes, "in_axes", "the arguments", prefix=True)
     axes += [0] * (len(leaves) - len(axes))
     mapped = {
-        n: _moved(traced(x), axis, 0)
+        n: _moved(traced(x), axis, 0, "an argument")
         for n, (x, axis) in enumerate(zip(leaves, axes, strict=True))
         if axis is not None
     }
     if not mapped:
         raise invalid("vmap has no argument to map", "give an axis in in_axes for at least one.")
-    size, *others = (x.sizes[0] for x in mapped.values())
+    size, *others = lengths = [x.sizes[0] for x in mapped.values()]
+    if len({n for n in lengths if isinstance(n, int)}) > 1:
+        raise invalid(f"the mapped axes have the lengths {lengths}", "make them equal.")
     for other in others:
         current().require(other, "==", size, "the length of a mapped axis")
 
     def body(cases: Sequence[TracedArray]) -> Any:
-        own = [x.snapshot() if isinstance(x, TracedArray) else x for x in leaves]
-        given = dict(zip(mapped, cases, strict=True))
+        own, given = copied(leaves), dict(zip(mapped, cases, strict=True))
         positional, named = trees.rebuild(tree, (given.get(n, x) for n, x in enumerate(own)))
         return function(*positional, **named)
 
-    staged = stage(
-        body, [x.each(lambda y: ops.full(y.shape[1:], 0, y.dtype)) for x in mapped.values()]
-    )
+    staged = stage(body, list(map(one_of, mapped.values())))
     parts = parts_of(mapped.values())
     flags = [*[True] * len(parts), *[False] * len(staged.captured)]
-    made = Vectorizer(current().resolve(size)).map(staged.graph, [*parts, *staged.captured], flags)
+    inputs, graph = [*parts, *staged.captured], staged.graph
+    made = regrouped(Vectorizer(current().resolve(size)).map(graph, inputs, flags), staged.results)
     places = trees.matching(staged.tree, out_axes, "out_axes", "the result", prefix=True)
-    results = (
-        _moved(y, 0, axis) for y, axis in zip(regrouped(made, staged.results), places, strict=True)
-    )
-    return trees.rebuild(staged.tree, results)
+    return trees.rebuild(staged.tree, map(_moved, made, [0] * len(made), places))
 
 
-def _moved(x: TracedArray, source: Any, destination: Any) -> TracedArray:
-    return x.each(lambda y: ops.move_axis(y, as_axis(source, y.rank), as_axis(destination, y.rank)))
+def _moved(x: TracedArray, source: Any, destination: Any, subject: str = "a result") -> TracedArray:
+    for axis in (source, destination):
+        if not isinstance(axis, int | np.integer) or not -x.ndim <= axis < x.ndim:
+            raise invalid(
+                f"vmap is given the axis {axis!r} for {subject}, which is {x!r}",
+                "give an axis that it has. None in in_axes leaves an argument whole.",
+            )
+    return x.each(lambda y: ops.move_axis(y, int(source), int(destination)))

@@ -12,7 +12,8 @@ from typing import ParamSpec, TypeVar
 
 from trivet.errors import InputError, TraceError
 from trivet.ir.builder import innermost
-from trivet.ir.graph import InvalidNode
+from trivet.ir.graph import InvalidNode, NeedsCall
+from trivet.transforms.replay import Lacking
 
 _P = ParamSpec("_P")
 _T = TypeVar("_T")
@@ -57,6 +58,10 @@ def located(function: Callable[_P, _T]) -> Callable[_P, _T]:
             return function(*args, **kwargs)
         except InvalidNode as error:
             raise invalid(str(error)) from None
+        except NeedsCall as need:
+            raise untraceable(str(need), "make that axis fixed, not free.") from None
+        except Lacking as error:
+            raise untraceable(error.what, error.fix) from None
         finally:
             builder.origins = before
 

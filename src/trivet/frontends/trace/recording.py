@@ -37,6 +37,18 @@ def regrouped(parts: Iterable[Value], like: Iterable[TracedArray]) -> list[Trace
     return [TracedArray(*(next(given) for _ in range(1 + x.is_complex))) for x in like]
 
 
+def copied(nest: Any) -> Any:
+    """So that what a function assigns to its arguments stays inside it."""
+
+    def copy(x: Any) -> Any:
+        if isinstance(x, TracedArray):
+            return x.snapshot()
+        return x.copy() if isinstance(x, np.ndarray) else x
+
+    leaves, tree = trees.flatten(nest)
+    return trees.rebuild(tree, map(copy, leaves))
+
+
 class Stage(NamedTuple):
     """A function as a graph inside the open one."""
 
@@ -53,10 +65,20 @@ def stage(body: Body, like: Sequence[TracedArray]) -> Stage:
     with current().nested() as inner:
         pairs = zip(types, like, strict=True)
         inputs = [TracedArray(*map(inner.input, parts), weak=x.weak) for parts, x in pairs]
-        leaves, tree = trees.flatten(body(inputs))
-        results = list(map(traced, leaves))
+        results, tree = _results(body(inputs))
         graph = inner.finish(parts_of(results))
     return Stage(graph, list(inner.captured), results, tree)
+
+
+def _results(nest: Any) -> tuple[list[TracedArray], Tree]:
+    leaves, tree = trees.flatten(nest)
+    trees.check_open(tree, "the function's result", TracedArray)
+    return list(map(traced, leaves)), tree
+
+
+def one_of(rows: TracedArray) -> TracedArray:
+    """An array with the type of each along a first axis, to `stage` a function for."""
+    return rows.each(lambda y: ops.full(y.shape[1:], 0, y.dtype))
 
 
 @dataclass
@@ -95,10 +117,10 @@ class Traceable:
             _equate(parameters)
             first, around = [x.parts for x in inputs], _Surroundings(builder, self.lifts)
             with capturing(around.value), _unmasked():
-                leaves, tree = trees.flatten(self.body(inputs))
+                results, tree = _results(self.body(inputs))
                 changed = [n for n, x in enumerate(inputs) if x.parts is not first[n]]
                 changed = [n for n in changed if self.keeps_changes]
-                results = [*map(traced, leaves), *(inputs[n] for n in changed)]
+                results += [inputs[n] for n in changed]
             graph = builder.finish(list(map(to_edge, results)))
         lifted = [
             Parameter(f"<{n}>", x.type, (None,) * x.rank)

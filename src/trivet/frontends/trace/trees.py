@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import copy
 import dataclasses
-from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from types import ModuleType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -49,7 +50,8 @@ def opened(item: Any) -> tuple[Iterable[Any], Iterable[Any]] | None:
     if type(item) in (tuple, list) or (isinstance(item, tuple) and hasattr(item, "_make")):
         return range(len(item)), item
     if dataclasses.is_dataclass(type(item)) and not isinstance(item, TensorSpec):
-        names = [field.name for field in dataclasses.fields(item)]
+        names = [field.name for field in dataclasses.fields(item) if hasattr(item, field.name)]
+        names += [name for name in getattr(item, "__dict__", ()) if name not in names]
         return names, [getattr(item, name) for name in names]
     return None
 
@@ -90,8 +92,7 @@ def _filled(example: Any, keys: Sequence[Any], items: list[Any]) -> Any:
         return getattr(example, "_make", type(example))(items)
     if type(example) is dict:
         return dict(zip(keys, items, strict=True))
-    made = defaultdict(example.default_factory) if type(example) is defaultdict else None
-    made = copy.copy(example) if made is None else made
+    made = copy.copy(example)
     for key, item in zip(keys, items, strict=True):
         (type(made).__setitem__ if isinstance(made, dict) else object.__setattr__)(made, key, item)
     return made
@@ -105,6 +106,26 @@ def paths(tree: Tree, stem: str) -> Iterator[str]:
             yield from paths(child, f"{stem}[{key!r}]" if plain else f"{stem}.{key}")
     elif not isinstance(tree, Static):
         yield stem
+
+
+def check_open(tree: Tree, subject: str, kinds: type | tuple[type, ...]) -> None:
+    """Refuses an object that is not looked into, if it keeps arrays that would be missed."""
+    if isinstance(tree, Branch):
+        for child in tree.children:
+            check_open(child, subject, kinds)
+    elif isinstance(tree, Static) and flatten(_held(tree.item), lambda x: isinstance(x, kinds))[0]:
+        raise invalid(
+            f"{subject} has arrays out of reach, inside a {type(tree.item).__name__}",
+            "keep them in tuples, lists, dicts or dataclasses.",
+        )
+
+
+def _held(item: Any) -> Any:
+    if isinstance(item, type | ModuleType):
+        return None
+    if isinstance(item, Mapping):
+        return dict(item)
+    return list(item) if isinstance(item, list | tuple | deque) else getattr(item, "__dict__", None)
 
 
 def count(tree: Tree) -> int:
