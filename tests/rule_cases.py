@@ -215,8 +215,8 @@ def _branches(x, y):
     return ops.cond(flag, lambda: [ops.sin(x) * y, x, whole(y, 3)], lambda: [y, x * x, whole(x, 5)])
 
 
-def _ragged_branches(x):
-    flag = ops.less(whole(x, 3), 1)
+def _ragged_branches(x, chooser):
+    flag = ops.less(whole(chooser, 3), 1)
     (y,) = ops.cond(flag, lambda: [ops.narrow(x * x, 0, 1, 2)], lambda: [ops.sin(x)])
     return ops.reduce(ops.exp(y), ops.SUM, [0])
 
@@ -226,6 +226,17 @@ def _looped(x, w):
         return [ops.less(1, count), count - 1, ops.sin(a * w) + b, ops.cos(a)]
 
     return ops.while_loop(ops.less(0, count := whole(x, 4)), turn, count, x, x * 0)[1:]
+
+
+def _growing(x, w):
+    def turn(count, seen, shrinking):
+        last = ops.narrow(seen, 0, seen.shape[0] - 2, 2)
+        longer = ops.concat([seen, ops.sin(last * w + _top(shrinking))], 0)
+        shorter = ops.narrow(ops.cos(shrinking), 0, 1, shrinking.shape[0] - 1)
+        return [ops.less(1, count), count - 1, longer, shorter]
+
+    last = ops.while_loop(ops.less(0, count := whole(w, 3) + 1), turn, count, w, x)
+    return [ops.reduce(y * y, ops.SUM, [0]) for y in last[1:]]
 
 
 def _scanned(xs, w, reverse=False):
@@ -252,8 +263,9 @@ def _found_length(xs, w):
 
 
 case("cond", _branches, (N,), (N,))
-case("cond of two sizes", _ragged_branches, (N,))
+case("cond of two sizes", _ragged_branches, (N,), (2,))
 case("while", _looped, (N,), (N,))
+case("while that changes sizes", _growing, (N,), (2,))
 case("scan", _scanned, (N, 2), (2, 2))
 case("scan backwards", partial(_scanned, reverse=True), (N, 2), (2, 2))
 case("scan of no turns", _scanned, (0, 2), (2, 2))

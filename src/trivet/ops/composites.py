@@ -54,7 +54,7 @@ class Softmax(_ShapeKeeping):
         return flush(weights * _along_rows(1 / total, x))
 
     def tangent(self, node: Node, tangents: Tangents) -> Value:
-        return _softmax_tangent(node.output, *filter(None, tangents))
+        return _softmax_tangent(_forgiven(node.output), *filter(None, tangents))
 
 
 class Normalize(_ShapeKeeping):
@@ -114,15 +114,12 @@ class Attention(Composite):
         return mixed * _along_rows(1 / maximum(total, 1), mixed)  # only no keys give less than 1
 
     def tangent(self, node: Node, tangents: Tangents) -> Value:
-        """A forgiven row is flat. The decomposition would multiply its zero changes by NaN."""
         (q, k, v, *bias), (d_q, d_k, d_v, *d_bias) = node.inputs, tangents
 
         def score(queries: Value, keys: Value) -> Value:
             return dot(queries, move_axis(keys, -1, -2)) * float(node["scale"])
 
-        weights = softmax(scores := sum(bias, score(q, k)))
-        if node["forgives"]:
-            weights = select(lost := is_nan(weights), 0, softmax(select(lost, 0, scores)))
+        weights = _forgiven(softmax(sum(bias, score(q, k))))
         d_scores = summed([d_q and score(d_q, k), d_k and score(q, d_k), *d_bias])
         by_weights = d_scores and dot(_softmax_tangent(weights, d_scores), v)
         return or_zeros(summed([by_weights, d_v and dot(weights, d_v)]), node.output)
@@ -141,6 +138,11 @@ def log_total(shifted: Value, axis: int) -> Value:
     ties = reduce(convert(top, shifted.dtype), SUM, [axis]) - 1
     terms = flushed_exp(shifted)
     return elementwise.log1p(reduce(select(top, terms - 1, terms), SUM, [axis]) + ties)
+
+
+def _forgiven(weights: Value) -> Value:
+    """A fully masked row is flat. Its NaN would spread even from where a model drops the row."""
+    return select(is_nan(weights), 0, weights)
 
 
 def _softmax_tangent(y: Value, change: Value) -> Value:

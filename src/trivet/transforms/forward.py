@@ -7,15 +7,17 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from trivet import ops
-from trivet.ir import dims, dtypes
+from trivet.ir import dims
 from trivet.ir.builder import current
 from trivet.ir.graph import Graph, Node, NoRule, Role, Tangents, Value
 from trivet.ops.views import or_zeros
+from trivet.transforms import loops
 from trivet.transforms.replay import (
     Lacking,
     again,
     branches,
     inner_graph,
+    over_operands,
     placed,
     present,
     replay,
@@ -73,10 +75,9 @@ class Forward:
                 return node.outputs, node["definition"].tangents(node, tangents)
             return node.outputs, [node.op.tangent(node, tangents)]
         except NoRule:
-            if (found := inner_graph(node)) is None:
+            if (graph := inner_graph(node)) is None:
                 raise Lacking(node, "derivative", _FIX) from None
-        graph, more = found
-        return self.push(graph, [*node.inputs, *more], [*tangents, *[None] * len(more)])
+        return self.push(graph, node.inputs, tangents)
 
     def _moved(self, graph: Graph, moving: Sequence[object]) -> list[bool]:
         """Which results have a tangent if these inputs do."""
@@ -151,11 +152,10 @@ class Forward:
 
     def _while(self, node: Node, tangents: Tangents) -> Pushed:
         if node["binds"]:
-            raise Lacking(node, "derivative where its state changes size", _FIX)
-        body, count = node["body"], len(node.outputs)
-        (flag, *state), rest = node.inputs[: count + 1], node.inputs[count + 1 :]
+            return self.push(over_operands(node, loops.steadied), node.inputs, tangents)
         if self.separate:
-            return self._scan(_counted(node), tangents[1:])
+            return self._scan(loops.counted(node), tangents[1:])
+        body, count, (flag, state, rest) = node["body"], len(node.outputs), loops.split(node)
         d_state, d_rest = tangents[1 : count + 1], tangents[count + 1 :]
         moving = settled(
             list(map(bool, d_state)), lambda flags: self._moved(body, [*flags, *d_rest])[1:]
@@ -190,18 +190,3 @@ def _costly(body: Graph) -> list[Value]:
     """The values of a loop's body that are better kept from each turn than computed again."""
     products = (node.output for node in body.nodes if node.op.role is Role.CONTRACTION)
     return [y for y in products if not dims.symbols(*y.shape) & body.bound]
-
-
-def _counted(node: Node) -> Node:
-    """A `while` as a scan, whose length a run of the loop finds."""
-    body, count = node["body"], len(node.outputs)
-
-    def turn(turns: Value, *state: Value) -> list[Value]:
-        flag, *after = replay(body, [*state, *node.inputs[count + 1 :]])
-        return [flag, turns + 1, *after]
-
-    zero = ops.constant(0, dtypes.i64)
-    turns, *_ = ops.while_loop(node.inputs[0], turn, zero, *node.inputs[1 : count + 1])
-    attributes = {"body": replace(body, outputs=body.outputs[1:]), "length": ops.bind(turns)}
-    counts = {"carried": count, "scanned": 0, "reverse": False}
-    return Node(ops.scan, node.inputs[1:], attributes | counts, node.origins, node.outputs)

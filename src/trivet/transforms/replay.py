@@ -22,7 +22,7 @@ class Lacking(UnsupportedError):
 
     def __init__(self, node: Node, rule: str, fix: str) -> None:
         name = node["definition"].name if node.op is ops.extension else node.op.name
-        self.what, self.fix = f"{name} (from {node.origin}) has no {rule}", fix
+        self.what, self.fix = f"{name} has no {rule}, and is used at {node.origin}", fix
         super().__init__(f"{self.what}.\nFix: {fix}")
 
 
@@ -56,12 +56,16 @@ def staged(
     return graph, list(inner.captured)
 
 
-def inner_graph(node: Node) -> tuple[Graph, list[Value]] | None:
-    """As `staged` gives it, the graph that defines a composite or an extension."""
+def inner_graph(node: Node) -> Graph | None:
+    """The graph that defines a composite or an extension, over the same operands."""
     if isinstance(op := node.op, ops.Composite):
-        types = [x.type for x in node.inputs]
-        return staged(lambda *xs: [op.decompose(*xs, **node.attributes)], types)
-    return (node["lowering"], []) if op is ops.extension and node["lowering"] else None
+        return over_operands(node, lambda new: [op.decompose(*new.inputs, **new.attributes)])
+    return node["lowering"] if op is ops.extension else None
+
+
+def over_operands(node: Node, build: Callable[[Node], Sequence[Value]]) -> Graph:
+    """A graph with an input for each operand. `build` is shown the node on those inputs."""
+    return staged(lambda *inputs: build(on(node, inputs)), [x.type for x in node.inputs])[0]
 
 
 def branches(node: Node, items: Sequence[_T]) -> list[tuple[Graph, Sequence[_T]]]:

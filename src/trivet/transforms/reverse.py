@@ -97,7 +97,7 @@ def _transposed(node: Node, cotangents: Tangents, linear: Sequence[bool]) -> Tan
         return node.op.cotangents(node, present(cotangents)[0], linear)
     except NoRule:
         if node.op is not ops.extension or node["lowering"] is None:
-            raise Lacking(node, "transpose, which reverse mode needs", _FIX) from None
+            raise Lacking(node, "transpose for reverse mode", _FIX) from None
     return Linear(node["lowering"], known).pull(cotangents)
 
 

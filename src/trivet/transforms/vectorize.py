@@ -11,9 +11,10 @@ from functools import partial
 
 from trivet import ops
 from trivet.ir import dtypes
-from trivet.ir.builder import current
-from trivet.ir.dims import Dim
+from trivet.ir.builder import current, define
+from trivet.ir.dims import Dim, Symbol
 from trivet.ir.graph import Graph, Node, NoRule, Role, TensorType, Value
+from trivet.ops.control import bound_sizes
 from trivet.ops.views import all_mapped, cut
 from trivet.transforms.replay import (
     again,
@@ -76,23 +77,27 @@ class Vectorizer:
         return [values.get(y, y) for y in graph.outputs], [y in varying for y in graph.outputs]
 
     def _node(self, source: Node, operands: tuple[Value, ...], mapped: Flags) -> Cases:
-        if source.attributes.get("binds"):
-            raise _SizesDiffer
-        node = on(source, operands)
-        rules = {ops.cond: self._cond, ops.scan: self._scan, ops.while_loop: self._while}
-        every = [True] * len(node.outputs)
         try:
-            if node.op in rules:
-                return rules[node.op](node, mapped)
-            if node.op is ops.extension:
-                return node["definition"].batched(node, mapped, self.size), every
-            return [node.op.batched(node, mapped, self.size)], every
+            return self._by_rule(on(source, operands), mapped)
         except (NoRule, _SizesDiffer):
-            if (found := inner_graph(source)) is not None:
-                graph, more = found
-                return self.map(graph, [*operands, *more], [*mapped, *[False] * len(more)]), every
-        alone, _ = staged(lambda *xs: again(source, xs).outputs, [x.type for x in source.inputs])
+            if source.attributes.get("binds"):
+                raise _SizesDiffer from None
+        every = [True] * len(source.outputs)
+        if (graph := inner_graph(source)) is not None:
+            return self.map(graph, operands, mapped), every
+        alone = over_operands(source, lambda node: again(node, node.inputs).outputs)
         return self._loop(alone, operands, mapped), every
+
+    def _by_rule(self, node: Node, mapped: Flags) -> Cases:
+        if node.op is ops.extension:
+            return node["definition"].batched(node, mapped, self.size), [True] * len(node.outputs)
+        rules = {ops.cond: self._cond, ops.scan: self._scan, ops.while_loop: self._while}
+        if node.op not in rules:
+            return [node.op.batched(node, mapped, self.size)], [True]
+        results, flags = rules[node.op](node, mapped)
+        for symbol, size in _bound(node, results, flags).items():
+            current().add(define, (), {"binds": (symbol,), "size": size})
+        return results, flags
 
     def _loop(self, graph: Graph, inputs: Sequence[Value], mapped: Flags) -> list[Value]:
         def turn(_: Sequence[Value], rows: Sequence[Value]) -> tuple[list[Value], list[Value]]:
@@ -152,7 +157,10 @@ class Vectorizer:
             varying = [True] * end
 
         def turn(*state: Value) -> list[Value]:
-            return self._those(self._graph(body, [*state, *rest], [*varying[1:], *others]), varying)
+            sized = renamed(body, sizes) if (sizes := _bound(node, state, varying[1:])) else body
+            return self._those(
+                self._graph(sized, [*state, *rest], [*varying[1:], *others]), varying
+            )
 
         def masked(*before: Value) -> list[Value]:
             """A case that has ended keeps its state, until they all have."""
@@ -166,8 +174,16 @@ class Vectorizer:
         return ops.while_loop(flag, turn, *start), varying[1:]
 
 
+def _bound(node: Node, values: Sequence[Value], mapped: Flags) -> dict[Symbol, Dim]:
+    """What the symbols in a node's results are, where these values stand for those."""
+    shapes = [y.shape[1:] if has else y.shape for y, has in zip(values, mapped, strict=True)]
+    return bound_sizes(node.attributes.get("binds", ()), node.outputs, shapes)
+
+
 def _check_harmless(node: Node) -> None:
     """Code that some cases do not ask for may be run for them only if it cannot fail or hang."""
+    if node["binds"]:
+        raise _SizesDiffer
     for inner in (inner for graph in node.graphs for inner in graph.walk()):
         checks = inner.op in (ops.gather, ops.scatter)
         if checks or (inner.op.role is Role.CONTROL and inner.op not in (ops.cond, ops.scan)):

@@ -169,7 +169,8 @@ def run_once(
     module = recording.module
     origins = tuple(node.origins for node in module.graph.walk())
     hosted = tuple(filter(None, map(hosted_by, module.graph.walk())))
-    key = fingerprint("", module, chosen.target), origins, hosted, module.output_types, chosen
+    edges = module.parameters, module.output_types
+    key = fingerprint("", module, chosen.target), origins, hosted, edges, chosen
     if (compiled := _by_structure.get(key)) is None:
         compiled = Compiled(traceable, replace(recording, surroundings=[]), chosen)
         _keep(_by_structure, key, compiled, _MOST_COMPILED)

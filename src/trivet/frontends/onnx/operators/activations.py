@@ -51,7 +51,11 @@ def hard_swish(x: Value) -> Value:
 
 @operator("Softplus")
 def softplus(x: Value) -> Value:
-    return widely(lambda x: ops.maximum(x, 0) + ops.log1p(ops.exp(-ops.absolute(x))), x)
+    def compute(x: Value) -> Value:
+        # `maximum` and `absolute` would take different sides at 0, and spoil the derivative there.
+        return ops.select(ops.less(x, 0), 0, x) + ops.log1p(ops.exp(-ops.absolute(x)))
+
+    return widely(compute, x)
 
 
 @operator("Softsign")
@@ -61,7 +65,7 @@ def softsign(x: Value) -> Value:
 
 @operator("Elu")
 def elu(x: Value, *, alpha: float = 1.0) -> Value:
-    return widely(lambda x: ops.select(ops.less(x, 0), alpha * ops.expm1(x), x), x)
+    return widely(lambda x: ops.select(ops.less(x, 0), alpha * ops.expm1(_below(x)), x), x)
 
 
 @operator("Selu")
@@ -75,7 +79,7 @@ def selu(
 def celu(x: Value, *, alpha: float = 1.0) -> Value:
     if alpha == 0:
         raise InvalidNode("alpha is 0, but the input is divided by it")
-    return widely(lambda x: ops.select(ops.less(x, 0), alpha * ops.expm1(x / alpha), x), x)
+    return widely(lambda x: ops.select(ops.less(x, 0), alpha * ops.expm1(_below(x) / alpha), x), x)
 
 
 @operator("Mish")
@@ -115,6 +119,11 @@ def gelu(x: Value, *, approximate: str = "none") -> Value:
     if approximate not in ("none", "tanh"):
         raise InvalidNode(f"approximate is {approximate!r}, but must be 'none' or 'tanh'")
     return ops.gelu(x) if approximate == "none" else widely(_tanh_gelu, x)
+
+
+def _below(x: Value) -> Value:
+    """Keeps the side that is not chosen finite, or a gradient would be 0 times infinity."""
+    return ops.minimum(x, 0)
 
 
 def _tanh_gelu(x: Value) -> Value:

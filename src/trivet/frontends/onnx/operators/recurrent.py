@@ -8,6 +8,7 @@ from functools import partial
 from typing import Any
 
 from trivet import ops
+from trivet.frontends.onnx.operators.activations import elu, softplus
 from trivet.frontends.onnx.operators.control import repeat, tensor
 from trivet.frontends.onnx.registry import operator
 from trivet.frontends.onnx.values import Item
@@ -30,9 +31,9 @@ _ACTIVATIONS: dict[str, tuple[Callable[..., Value], tuple[float, ...]]] = {
     "thresholdedrelu": (lambda a, x: ops.select(ops.less(a, x), x, 0), (1.0,)),
     "scaledtanh": (lambda a, b, x: a * ops.tanh(b * x), (1.0, 1.0)),
     "hardsigmoid": (lambda a, b, x: ops.clamp(a * x + b, 0, 1), (0.2, 0.5)),
-    "elu": (lambda a, x: ops.select(ops.less(x, 0), a * ops.expm1(x), x), (1.0,)),
+    "elu": (lambda a, x: elu(x, alpha=a), (1.0,)),
     "softsign": (lambda x: x / (1 + ops.absolute(x)), ()),
-    "softplus": (lambda x: ops.maximum(x, 0) + ops.log1p(ops.exp(-ops.absolute(x))), ()),
+    "softplus": (softplus, ()),
 }
 """Each function, and the defaults of the alpha and the beta that it takes."""
 _BACKWARDS = {"forward": [False], "reverse": [True], "bidirectional": [False, True]}
