@@ -36,6 +36,8 @@ CASES = {
     "exp": Case(1, np.exp, mpmath.exp, (-10, 10)),
     "expm1": Case(2, np.expm1, mpmath.expm1, (-2, 2)),
     "log": Case(1, np.log, mpmath.log, (0.25, 3)),
+    "log2": Case(1, np.log2, lambda x: mpmath.log(x, 2), (0, 4)),
+    "log10": Case(1, np.log10, mpmath.log10, (0, 4)),
     "log1p": Case(1, np.log1p, mpmath.log1p, (-1, 2)),
     "tanh": Case(3, np.tanh, mpmath.tanh, (-2, 2)),
     "logistic": Case(3, logistic, mpmath.sigmoid, (-20, 20)),

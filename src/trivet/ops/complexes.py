@@ -179,7 +179,8 @@ def _holomorphic(
         return result.imag if part else result.real
 
     def decompose(x: Value, y: Value, *, part: int) -> Value:
-        return [*formula(Complex(x, y))][part]
+        result = formula(Complex(x, y))
+        return result.y if part else result.x
 
     op = Formula(f"complex_{name}", evaluate, decompose, slopes)
     return apply

@@ -6,7 +6,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support.tracing import (
     assert_same,
-    by_numpy,
     check,
     check_derivatives,
     check_mapped,
@@ -58,7 +57,7 @@ CASES = {
         lambda x: x.clip(max=1),
         lambda x: np.clip(x, -1000, 1),
     ],
-    np.round: [np.round, lambda x: x.round(1)],
+    np.round: [np.round, lambda x: x.round(1), lambda x: round(x[0, 0].real)],
     np.around: [lambda x: np.around(x * 9, -1)],
     np.isclose: [lambda x: np.isclose(x, x[0], 0.3, 0.5), lambda x: np.isclose(1, x)],
     np.allclose: [lambda x: np.allclose(x, x * 1.0, equal_nan=True), lambda x: np.allclose(x, 1)],
@@ -216,6 +215,14 @@ def test_an_extreme_of_no_elements_is_refused(f):
 def test_gradients_at_ties_zeros_and_nans(f, x, slopes):
     found = trivet.jit(trivet.grad(f), target="reference")(np.array(x, float))
     assert_same(found, np.array(slopes, float))
+
+
+def test_out_may_be_given_by_position():
+    def f(x):
+        np.clip(x, 0, 1, y := x * 0)
+        return y, x.var(0, None, None, 1)
+
+    check(f, sample((3, 2)))
 
 
 def test_nan_to_num_can_work_in_place():

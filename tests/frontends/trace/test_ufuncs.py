@@ -5,7 +5,7 @@ import itertools
 import numpy as np
 import pytest
 import scipy.special
-from hypothesis import given
+from hypothesis import assume, given
 from hypothesis import strategies as st
 from support import xla
 from support.tracing import (
@@ -37,10 +37,8 @@ def name(ufunc):
 def edges(dtype):
     if dtype.kind != "f":
         info = np.iinfo(dtype)
-        return np.array([0, 1, -1, 2, -2, 3, 7, -7, 64, 100]).astype(dtype).tolist() + [
-            info.min,
-            info.max,
-        ]
+        small = np.array([0, 1, -1, 2, -2, 3, 7, -7, 64, 100]).astype(dtype)
+        return [*small, info.min, info.max]
     info = np.finfo(dtype)
     sizes = [0, info.smallest_subnormal, info.tiny, 1e-3, 0.1, 0.5, 1, 2.5, 3, 8, 1e3, info.max]
     return [*sizes, *(-float(x) for x in sizes), np.inf, -np.inf, np.nan]
@@ -78,6 +76,7 @@ def test_a_ufunc_is_numpys_for_every_dtype(ufunc):
 )
 def test_operands_are_promoted_and_broadcast(ufunc, dtype, other, shapes, flipped):
     x = sample(shapes[0], dtype, 1, 1)
+    assume(x.size or ufunc is not np.power)  # NumPy looks at no exponent then
     arrays = [x, sample(shapes[1], other, 2, 1)] if isinstance(other, np.dtype) else [x]
 
     def f(x, y=other):
@@ -228,9 +227,9 @@ def test_derivatives_agree_with_differences_and_vmap_with_a_loop(ufunc):
         if not takes(ufunc, *xs):
             continue
         check_mapped(ufunc, *xs)
-        moving = [x for x in xs if x.dtype.kind in "fc"]
+        moving, whole = (xs[:1], xs[1:]) if ufunc is np.ldexp else (xs, [])
 
-        def f(*given, fixed=xs[len(moving) :]):
+        def f(*given, fixed=whole):
             y = ufunc(*given, *fixed)
             return [x * 1.0 for x in (y if ufunc.nout > 1 else [y])]
 
@@ -288,3 +287,5 @@ def test_what_numpy_refuses_is_refused_at_the_users_line():
         trivet.trace(lambda x: x**-1, np.arange(3))
     with pytest.raises(trivet.TraceError, match="gamma cannot be traced"):
         trivet.trace(lambda x: scipy.special.gamma(x), np.ones(3))
+    with pytest.raises(trivet.TraceError, match=r"test_ufuncs.py:\d+"):
+        trivet.trace(lambda x: scipy.special.softmax(x), np.ones(3))

@@ -99,6 +99,9 @@ def call_function(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any])
     if (implementation := FUNCTIONS.get(function)) is None:
         raise untraceable(f"{_name(function)} cannot be traced", _ELSEWHERE)
     kwargs, signature = dict(kwargs), _signature(implementation)
+    if len(args) > (place := _place_of_out(function)) and "out" not in signature.parameters:
+        kwargs.update(zip([*_signature(function).parameters][place:], args[place:], strict=False))
+        args = args[:place]
     out = None if "out" in signature.parameters else kwargs.pop("out", None)
     try:
         signature.bind(*args, **kwargs)
@@ -110,6 +113,16 @@ def call_function(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any])
 
 
 _signature = cache(inspect.signature)
+
+
+@cache
+def _place_of_out(function: Any) -> int:
+    """How many arguments may come before `out`. It and those after it go on by name."""
+    try:
+        out = (parameters := _signature(function).parameters)["out"]
+    except (KeyError, ValueError):
+        return sys.maxsize
+    return [*parameters].index("out") if out.kind is out.POSITIONAL_OR_KEYWORD else sys.maxsize
 
 
 def operate(ufunc: np.ufunc, operands: Sequence[Any]) -> Any:

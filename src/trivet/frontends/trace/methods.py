@@ -98,6 +98,11 @@ class ArrayMethods:
     )
     __complex__ = _number(complex, "a Python complex", f"use .astype(complex). {_STATIC}")
 
+    def __round__(self: Any, ndigits: int | None = None) -> Any:
+        rounded = np.round(self, ndigits or 0).astype(int if ndigits is None else self.dtype)
+        rounded.weak = self.weak or (ndigits is None and not self.ndim)
+        return rounded
+
     def __array__(self, *_: Any, **__: Any) -> Any:
         raise untraceable(
             f"{self!r} is turned into a NumPy array, but has no elements until the call runs",

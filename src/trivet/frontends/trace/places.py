@@ -17,7 +17,7 @@ from trivet.transforms.replay import Lacking
 
 _P = ParamSpec("_P")
 _T = TypeVar("_T")
-_LIBRARIES = ("trivet", "numpy", "opt_einsum", "copy", "functools", "contextlib")
+_LIBRARIES = ("trivet", "numpy", "scipy", "opt_einsum", "copy", "functools", "contextlib")
 
 
 def user_frame() -> FrameType:

@@ -8,7 +8,7 @@ from collections.abc import Callable
 import numpy as np
 
 from trivet import ops
-from trivet.frontends.trace.dispatch import SPECIAL, Form, elementwise, ufunc_of
+from trivet.frontends.trace.dispatch import SPECIAL, UFUNCS, Form, elementwise, ufunc_of
 from trivet.ir.graph import Value
 from trivet.ops import complexes, formulas
 
@@ -65,10 +65,8 @@ elementwise(np.logaddexp2, _logaddexp2)
 elementwise(np.cbrt, formulas.cbrt)
 elementwise(np.hypot, formulas.hypot)
 elementwise(np.arctan2, formulas.atan2)
-for _ufunc in (np.deg2rad, np.radians):
-    elementwise(_ufunc, lambda x: x * (math.pi / 180))
-for _ufunc in (np.rad2deg, np.degrees):
-    elementwise(_ufunc, lambda x: x * (180 / math.pi))
+UFUNCS[np.radians] = elementwise(np.deg2rad, lambda x: x * (math.pi / 180))
+UFUNCS[np.degrees] = elementwise(np.rad2deg, lambda x: x * (180 / math.pi))
 
 _SPECIAL: dict[str, Form] = {
     "erf": ops.erf,

@@ -117,9 +117,12 @@ def _joined(x: Value, by: ops.Monoid, axes: Sequence[int]) -> Value:
     return ops.convert(ops.reduce(wide, by, axes), x.dtype)
 
 
-def _skipping_nan(ufunc: np.ufunc, x: TracedArray, axes: Sequence[int], mask: Any) -> TracedArray:
+def _skipping_nan(
+    ufunc: np.ufunc, x: TracedArray, axes: Sequence[int], mask: TracedArray | None
+) -> TracedArray:
     """It is NaN where no element is a number."""
-    by, counts = _SKIPPING[ufunc], (~np.isnan(x) & (True if mask is None else mask)).value
+    by, counts = _SKIPPING[ufunc], ops.equal(x.value, x.value)
+    counts = counts if mask is None else ops.bit_and(counts, mask.value)
     extreme = ops.reduce(ops.select(counts, x.value, by.identity(x.part_type)), by, axes)
     return TracedArray(ops.select(_joined(counts, ops.MAX, axes), extreme, math.nan))
 

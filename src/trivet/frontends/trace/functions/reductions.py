@@ -68,7 +68,7 @@ def _position(ufunc: np.ufunc, nan_as: float | None = None) -> Reduction:
 
     def apply(a: Any, axis: Any = None, *, keepdims: Any = False) -> TracedArray:
         x = traced(a) if nan_as is None else without_nan(a, nan_as)
-        axes = as_axes(axis if axis is None else [axis], x.ndim)
+        axes = as_axes(None if axis is None or not x.ndim else [axis], x.ndim)
         require_elements(x, axes, f"the position of the {ufunc.__name__}")
         rows, along = merged(x, axes)
         found = (rows == reduce(ufunc, rows, along, keepdims=True)) | np.isnan(rows)

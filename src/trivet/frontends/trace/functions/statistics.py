@@ -31,7 +31,7 @@ class _Sample:
         self.dtype = np.dtype(own if dtype is None else dtype)
         self.x = cast(x, np.float32 if part_type(self.dtype).is_narrow else self.dtype)
         self.axes = as_axes(axis, x.ndim)
-        self.where = where if where is True else spread_to(cast(traced(where), bool), x.sizes)
+        self.where: Any = where if where is True else spread_to(cast(traced(where), bool), x.sizes)
         if skips_nan and x.part_type.is_float:
             self.where = ~np.isnan(x) & self.where
 
@@ -71,7 +71,7 @@ def _spread(skips_nan: bool, root: bool) -> Callable[..., TracedArray]:
         sample = _Sample(a, axis, dtype, where, skips_nan)
         centre = sample.mean(sample.x, True) if mean is None else traced(mean, sample.x.dtype)
         gaps = sample.x - centre
-        gaps = gaps if sample.where is True else np.where(sample.where, gaps, 0)
+        gaps = gaps if sample.where is True else traced(np.where(sample.where, gaps, 0))
         first, *rest = (part * part for part in gaps.parts)
         ddof = ddof if correction is None else correction
         y = sample.mean(TracedArray(sum(rest, first)), keepdims, ddof)
