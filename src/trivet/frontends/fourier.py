@@ -7,6 +7,7 @@ that of the exponent, so -1 goes forward. Nothing here divides by the length.
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -16,12 +17,18 @@ from trivet.ir.builder import current
 from trivet.ir.dims import Dim
 from trivet.ir.graph import Value
 
-_RADIX = 64
-"""The longest transform that is one stage of a longer one."""
-_DIRECT = 512
-"""Up to this length, one matrix product beats the stages for a real signal."""
+_RADIX = 8
+"""The length that suits each stage but the last."""
+_COLUMNS = 16
+"""The length that suits the last, and the fewest columns that keep a matrix product busy."""
+_LARGEST_PRIME = 61
+"""That may be the length of any stage."""
+_SHORT, _SHORT_REAL, _SHORT_PRIME = 32, 128, 512
+"""Up to these lengths, one matrix product beats the other ways."""
 _TABULATED = 1 << 20
-"""The longest transform whose roots of unity are constants of the model."""
+"""The most roots of unity in a table that is a constant of the model."""
+_FREE_STAGES = 4
+"""For a length that only the run knows. They share its doublings."""
 _TERMS = 10
 """Of the series for the sine and the cosine, which is enough for f64 up to an eighth of a turn."""
 
@@ -29,20 +36,39 @@ _TERMS = 10
 def transform(x: Value, sign: int, bins: Dim) -> Value:
     """The first `bins` frequencies, as `[..., 2, bins]`."""
     parts, n = x.shape[-2:]
-    if isinstance(n, int) and n > _TABULATED and n.bit_count() == 1:
-        wide = ops.pad(
-            ops.convert(x, dtypes.f64), [0] * x.rank, [*[0] * (x.rank - 2), 2 - parts, 0]
-        )
-        return ops.convert(_first(_by_butterflies(wide, sign), bins), x.dtype)
-    if not isinstance(n, int) or n > _TABULATED:
+    if not isinstance(n, int):
         return _by_convolution(x, sign, bins)
-    assert isinstance(bins, int)
-    radix = max(d for d in range(1, min(math.isqrt(n), _RADIX) + 1) if n % d == 0)
-    if n <= _RADIX or (n <= _DIRECT and 1 in (parts, radix)):
+    radices = _radices(n)
+    if n <= (_SHORT_PRIME if len(radices) == 1 else _SHORT_REAL if parts == 1 else _SHORT):
         return _by_matrix(x, sign, n, bins)
-    if radix == 1:
+    if len(radices) == 1:
         return _by_convolution(x, sign, bins)
-    return _first(_by_stages(x, sign, radix, n // radix), bins)
+    if parts == 1 and n % 2 == 0 and dims.at_most(bins, n // 2 + 1):
+        return _first(_by_halves(x, sign, n), bins)
+    return _first(_by_stages(x, sign, radices), bins)
+
+
+def to_real(half: Value, n: Dim) -> Value:
+    """The real signal whose frequencies up to the middle are these, by a positive exponent."""
+    if half.shape[-2] == 1:
+        half = ops.pad(half, [0] * half.rank, [*[0] * (half.rank - 2), 1, 0])
+    *batch, _, bins = half.shape
+    place = _range(bins)
+    alone = ops.equal(ops.remainder(2 * place, _number(n)), 0)
+    half = ops.select(ops.bit_and(alone, ops.constant([[False], [True]])), 0, half)
+    if isinstance(n, int) and n <= _SHORT_REAL:
+        rows = _conjugate(_table(bins, n, n, 1, half))
+        rows *= ops.reshape(2 - ops.convert(alone, half.dtype), (bins, 1, 1))
+        matrix = ops.reshape(ops.move_axis(rows, 1, 0), (2 * bins, n))
+        return ops.dot(ops.reshape(half, (*batch, 1, 2 * bins)), matrix)
+    if isinstance(n, int) and n % 2 == 0:
+        pairs = transform(_first(_untangled(half, 1, n), n // 2), 1, n // 2)
+        return ops.reshape(ops.move_axis(pairs, -2, -1), (*batch, 1, n))
+    place = ops.iota(n)
+    opposite = _number(n) - place
+    whole = ops.take(half, ops.minimum(place, opposite), -1)
+    signal = transform(ops.select(ops.less(opposite, place), _conjugate(whole), whole), 1, n)
+    return ops.narrow(signal, signal.rank - 2, 0, 1)
 
 
 def resized(x: Value, length: Dim) -> Value:
@@ -52,7 +78,27 @@ def resized(x: Value, length: Dim) -> Value:
     return _first(padded, length)
 
 
-def _by_matrix(x: Value, sign: int, n: int, bins: int) -> Value:
+def _radices(n: int) -> list[int]:
+    """Factors for the stages. One that is large and has no small factor itself comes last."""
+    primes = []
+    for prime in range(2, _LARGEST_PRIME + 1):
+        while n % prime == 0:
+            primes.append(prime)
+            n //= prime
+    radices = [n]
+    for prime in reversed(primes):
+        limits = [_COLUMNS, *[_RADIX] * (len(radices) - 1)]
+        room = [i for i, r in enumerate(radices) if r == 1 or r * prime <= limits[i]]
+        if room:
+            radices[room[0]] *= prime
+        else:
+            radices.append(prime)
+    if len(radices) > 2 and radices[-1] * radices[-2] <= 2 * _RADIX:
+        radices[-2:] = [radices[-1] * radices[-2]]
+    return [*sorted(radices[1:], reverse=True), radices[0]]
+
+
+def _by_matrix(x: Value, sign: int, n: Dim, bins: Dim) -> Value:
     *batch, parts, _ = x.shape
     roots = _table(n, bins, n, sign, x)
     rows = ops.concat([roots, _times_i(roots)], 0) if parts == 2 else roots
@@ -60,63 +106,104 @@ def _by_matrix(x: Value, sign: int, n: int, bins: int) -> Value:
     return ops.reshape(product, (*batch, 2, bins))
 
 
-def _by_stages(x: Value, sign: int, radix: int, rest: int) -> Value:
-    """One step of Cooley and Tukey: down the columns of a `radix` by `rest` grid, then along."""
+def _by_stages(x: Value, sign: int, radices: Sequence[Dim]) -> Value:
+    """Cooley and Tukey's way, in Stockham's order.
+
+    Between stages a signal is `[frequencies so far, parts, samples left]`. Each of those
+    frequencies has a matrix of its own, with its twiddles in it, so a stage is one product.
+    """
     *batch, parts, n = x.shape
-    columns = ops.move_axis(ops.reshape(x, (*batch, parts, radix, rest)), -1, -3)
-    turned = _times(_by_matrix(columns, sign, radix, radix), _table(rest, radix, n, sign, x))
-    rows = transform(ops.move_axis(ops.move_axis(turned, -1, -3), -2, -1), sign, rest)
-    return ops.reshape(ops.move_axis(rows, -3, -1), (*batch, 2, n))
+    done: Dim = 1
+    for stage, radix in enumerate(radices[:-1]):
+        rest = dims.product(radices[stage + 1 :])
+        matrices = ops.move_axis(_blocks(radix, done, rest, sign, x), 0, 1)
+        matrices = ops.reshape(ops.narrow(matrices, 3, 0, parts), (done, radix, 2, parts * radix))
+        columns = ops.reshape(x, (*batch, done, parts * radix, rest))
+        x = _from_the_left(matrices, columns, batch)
+        x, done, parts = ops.move_axis(x, -3, -4), radix * done, 2
+        x = ops.reshape(x, (*batch, done, 2, rest))
+    last = radices[-1]
+    turned = _times(x, _table(done, last, n, sign, x))
+    if isinstance(last, int) and (last > _SHORT or dims.at_most(done, _COLUMNS - 1)):
+        return ops.reshape(ops.move_axis(transform(turned, sign, last), -3, -1), (*batch, 2, n))
+    matrix = ops.reshape(ops.move_axis(_blocks(last, 1, done, sign, x), 2, 0), (2 * last, 2 * last))
+    columns = ops.move_axis(ops.reshape(turned, (*batch, done, 2 * last)), -1, -2)
+    return ops.reshape(_from_the_left(matrix, columns, batch), (*batch, 2, n))
+
+
+def _from_the_left(matrices: Value, columns: Value, batch: Sequence[Dim]) -> Value:
+    return ops.dot(ops.broadcast_to(matrices, (*batch, *matrices.shape)), columns)
+
+
+def _blocks(radix: Dim, done: Dim, rest: Dim, sign: int, like: Value) -> Value:
+    """`[radix, done, 2, 2, radix]`: each root of a stage as a real matrix of 2 by 2."""
+    roots = _table(radix * done, radix, radix * done * rest, sign, like, step=rest)
+    rows = ops.concat([_conjugate(roots), ops.flip(roots, [1])], 1)
+    return ops.reshape(rows, (radix, done, 2, 2, radix))
+
+
+def _by_halves(x: Value, sign: int, n: int) -> Value:
+    """A real signal's even and odd samples are the parts of a complex one of half the length."""
+    pairs = ops.move_axis(ops.reshape(x, (*x.shape[:-2], n // 2, 2)), -1, -2)
+    z = transform(pairs, sign, n // 2)
+    return _untangled(ops.concat([z, _first(z, 1)], -1), sign, n) * 0.5
+
+
+def _untangled(z: Value, sign: int, n: int) -> Value:
+    """From a real signal's frequencies to those of its pairs of samples, or back, times two."""
+    turn, one = _times_i(_roots(_range(n // 2 + 1), n, sign)) * sign, ops.constant([[1.0], [0.0]])
+    near, far = (ops.convert(factor, z.dtype) for factor in (one + turn, _conjugate(one - turn)))
+    return _times(z, near) + _conjugate(_times(ops.flip(z, [z.rank - 1]), far))
 
 
 def _by_convolution(x: Value, sign: int, bins: Dim) -> Value:
     """Bluestein's way: a convolution with a chirp, at a power of two. It works in f64."""
     n = x.shape[-1]
+    radices: Sequence[Dim]
     if isinstance(n, int):
-        size: Dim = 1 << (2 * n - 1).bit_length()
+        radices = _radices(1 << (2 * n - 1).bit_length())
     else:
-        size = ops.bind(ops.shift_left(1, _doublings(2 * n)), low=2)
-    tabulated = isinstance(size, int) and size <= _TABULATED
-
-    def spectrum(z: Value, sign: int) -> Value:
-        return transform(z, sign, size) if tabulated else _by_butterflies(z, sign)
-
-    place = ops.constant(np.arange(dims.evaluate(size, {}))) if tabulated else ops.iota(size)
-    distance = ops.minimum(place, current().dims(size) - place)
+        doublings = _doublings(2 * n)
+        shares = ((doublings + stage) / _FREE_STAGES for stage in range(_FREE_STAGES))
+        radices = [ops.bind(ops.shift_left(1, share), low=1) for share in shares]
+    size = dims.product(radices)
+    place = _range(size)
+    distance = ops.minimum(place, _number(size) - place)
     chirp = _roots(distance * distance, 2 * n, sign)
     wide = ops.convert(x, dtypes.f64)
     signal = wide * _first(chirp, n) if x.shape[-2] == 1 else _times(wide, _first(chirp, n))
-    kernel = spectrum(chirp * ops.constant([[1.0], [-1.0]]), -1)
-    convolved = spectrum(_times(spectrum(resized(signal, size), -1), kernel), 1)
-    scale = 1 / ops.convert(current().dims(size), dtypes.f64)
+    kernel = _by_stages(_conjugate(chirp), -1, radices)
+    product = _times(_by_stages(resized(signal, size), -1, radices), kernel)
+    convolved = _conjugate(_by_stages(_conjugate(product), -1, radices))  # by the same tables
+    scale = 1 / ops.convert(_number(size), dtypes.f64)
     return ops.convert(_times(_first(convolved, bins), _first(chirp, bins)) * scale, x.dtype)
-
-
-def _by_butterflies(x: Value, sign: int) -> Value:
-    """Stockham's radix 2, as a loop, for a power of two that need not be known."""
-    n = x.shape[-1]
-    size, roots = current().dims(n), _roots(ops.iota(n), n, sign)
-
-    def stage(span: Value, z: Value) -> list[Value]:
-        place, half = ops.iota(n), ops.shift_right(size, 1)
-        even = ops.bit_and(ops.shift_right(place, 1), -span) + ops.bit_and(place, span - 1)
-        twiddles = ops.take(roots, ops.bit_and(place * (half / span), size - 1), -1)
-        joined = ops.take(z, even, -1) + _times(ops.take(z, even + half, -1), twiddles)
-        return [ops.less(span, half), span * 2, joined]
-
-    return ops.while_loop(ops.constant(True), stage, ops.constant(1, dtypes.i64), x)[1]
 
 
 def _doublings(n: Dim) -> Value:
     """How often 1 must double to reach `n`."""
-    below = ops.less(ops.constant(1 << np.arange(62)), current().dims(n))
+    below = ops.less(ops.constant(1 << np.arange(62)), _number(n))
     return ops.reduce(ops.convert(below, dtypes.i64), ops.SUM, [0])
 
 
-def _table(rows: int, columns: int, n: Dim, sign: int, like: Value) -> Value:
-    """`[rows, 2, columns]`: the root of unity whose power is the row times the column."""
-    powers = ops.constant(np.outer(np.arange(rows), np.arange(columns)))
-    return ops.convert(_roots(powers, n, sign), like.dtype)
+def _number(size: Dim) -> Value:
+    """One value for each size, so that equal tables are computed once."""
+    return current().remembered((_number, size), lambda: current().dims(size))
+
+
+def _range(count: Dim) -> Value:
+    tabulated = isinstance(count, int) and count <= _TABULATED
+    return ops.constant(np.arange(count)) if tabulated else ops.iota(count)
+
+
+def _table(rows: Dim, columns: Dim, n: Dim, sign: int, like: Value, step: Dim = 1) -> Value:
+    """`[rows, 2, columns]`: the root of unity whose power is the row times the column and `step`."""
+    fixed = isinstance(rows, int) and isinstance(columns, int) and isinstance(step, int)
+    if fixed and rows * columns <= _TABULATED:
+        powers = ops.constant(np.outer(np.arange(rows) * step, np.arange(columns)))
+        return ops.convert(_roots(powers, n, sign), like.dtype)
+    powers = ops.reshape(ops.iota(rows) * _number(step), (rows, 1)) * ops.iota(columns)
+    circle = ops.convert(_roots(ops.iota(n), n, sign), like.dtype)
+    return ops.move_axis(ops.take(circle, ops.remainder(powers, _number(n)), 1), 0, 1)
 
 
 def _roots(powers: Value, n: Dim, sign: int) -> Value:
@@ -125,7 +212,7 @@ def _roots(powers: Value, n: Dim, sign: int) -> Value:
     Whole quarter turns come off in integers, so 0 and 1 are exact. The rest is a series in sums and
     products, which unlike `ops.sin` fold to a constant, with the same bits on every machine.
     """
-    order = current().dims(n)
+    order = _number(n)
     quarters = 4 * ops.remainder(
         ops.reshape(powers, (*powers.shape[:-1], 1, powers.shape[-1])), order
     )
@@ -149,6 +236,10 @@ def _series(square: Value, first: int) -> Value:
 def _times(a: Value, b: Value) -> Value:
     real, imaginary = (ops.narrow(b, b.rank - 2, part, 1) for part in (0, 1))
     return a * real + _times_i(a) * imaginary
+
+
+def _conjugate(z: Value) -> Value:
+    return z * ops.constant([[1], [-1]], z.dtype)
 
 
 def _times_i(z: Value) -> Value:

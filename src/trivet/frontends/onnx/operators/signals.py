@@ -41,8 +41,7 @@ def dft(
         n = 2 * (x.shape[along] - 1) if inverse and onesided else x.shape[along]
     n = _positive(n, "the length of the transform")
     if inverse and onesided:
-        y = fourier.transform(_mirrored(fourier.resized(signal, n // 2 + 1), n), 1, n)
-        y = ops.narrow(y, y.rank - 2, 0, 1)
+        y = fourier.to_real(fourier.resized(signal, n // 2 + 1), n)
     else:
         bins = n // 2 + 1 if onesided else n
         y = fourier.transform(fourier.resized(signal, n), 1 if inverse else -1, bins)
@@ -118,17 +117,6 @@ def _widened(x: Value) -> Value:
 def _positive(size: Dim, subject: str) -> Dim:
     current().require(1, "<=", size, subject)
     return dims.maximum(size, 1)
-
-
-def _mirrored(half: Value, n: Dim) -> Value:
-    """The whole spectrum of a real signal: above the middle, the conjugates of those below."""
-    place = ops.iota(n)
-    opposite = current().dims(n) - place
-    whole = ops.take(half, ops.minimum(place, opposite), -1)
-    if half.shape[-2] == 1:
-        return whole
-    conjugate = whole * ops.constant([[1], [-1]], whole.dtype)
-    return ops.select(ops.less(opposite, place), conjugate, whole)
 
 
 def _off_the_cut(spectra: Value, frames: Value) -> Value:
