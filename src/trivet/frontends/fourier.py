@@ -54,7 +54,7 @@ def to_real(half: Value, n: Dim) -> Value:
         half = ops.pad(half, [0] * half.rank, [*[0] * (half.rank - 2), 1, 0])
     *batch, _, bins = half.shape
     place = _range(bins)
-    alone = ops.equal(ops.remainder(2 * place, _number(n)), 0)
+    alone = ops.equal(ops.remainder(2 * place, current().dims(n)), 0)
     half = ops.select(ops.bit_and(alone, ops.constant([[False], [True]])), 0, half)
     if isinstance(n, int) and n <= _SHORT_REAL:
         rows = _conjugate(_table(bins, n, n, 1, half))
@@ -65,7 +65,7 @@ def to_real(half: Value, n: Dim) -> Value:
         pairs = transform(_first(_untangled(half, 1, n), n // 2), 1, n // 2)
         return ops.reshape(ops.move_axis(pairs, -2, -1), (*batch, 1, n))
     place = ops.iota(n)
-    opposite = _number(n) - place
+    opposite = current().dims(n) - place
     whole = ops.take(half, ops.minimum(place, opposite), -1)
     signal = transform(ops.select(ops.less(opposite, place), _conjugate(whole), whole), 1, n)
     return ops.narrow(signal, signal.rank - 2, 0, 1)
@@ -168,42 +168,44 @@ def _by_convolution(x: Value, sign: int, bins: Dim) -> Value:
         radices = [ops.bind(ops.shift_left(1, share), low=1) for share in shares]
     size = dims.product(radices)
     place = _range(size)
-    distance = ops.minimum(place, _number(size) - place)
+    distance = ops.minimum(place, current().dims(size) - place)
     chirp = _roots(distance * distance, 2 * n, sign)
     wide = ops.convert(x, dtypes.f64)
     signal = wide * _first(chirp, n) if x.shape[-2] == 1 else _times(wide, _first(chirp, n))
     kernel = _by_stages(_conjugate(chirp), -1, radices)
     product = _times(_by_stages(resized(signal, size), -1, radices), kernel)
     convolved = _conjugate(_by_stages(_conjugate(product), -1, radices))  # by the same tables
-    scale = 1 / ops.convert(_number(size), dtypes.f64)
+    scale = 1 / ops.convert(current().dims(size), dtypes.f64)
     return ops.convert(_times(_first(convolved, bins), _first(chirp, bins)) * scale, x.dtype)
 
 
 def _doublings(n: Dim) -> Value:
     """How often 1 must double to reach `n`."""
-    below = ops.less(ops.constant(1 << np.arange(62)), _number(n))
+    below = ops.less(ops.constant(1 << np.arange(62)), current().dims(n))
     return ops.reduce(ops.convert(below, dtypes.i64), ops.SUM, [0])
 
 
-def _number(size: Dim) -> Value:
-    """One value for each size, so that equal tables are computed once."""
-    return current().remembered((_number, size), lambda: current().dims(size))
-
-
 def _range(count: Dim) -> Value:
-    tabulated = isinstance(count, int) and count <= _TABULATED
-    return ops.constant(np.arange(count)) if tabulated else ops.iota(count)
+    if isinstance(count, int) and count <= _TABULATED:
+        return ops.constant(np.arange(count))
+    return ops.iota(count)
 
 
 def _table(rows: Dim, columns: Dim, n: Dim, sign: int, like: Value, step: Dim = 1) -> Value:
-    """`[rows, 2, columns]`: the root of unity whose power is the row times the column and `step`."""
-    fixed = isinstance(rows, int) and isinstance(columns, int) and isinstance(step, int)
-    if fixed and rows * columns <= _TABULATED:
-        powers = ops.constant(np.outer(np.arange(rows) * step, np.arange(columns)))
+    """`[rows, 2, columns]`: the root of unity whose power is `step * row * column`."""
+    if isinstance(count := rows * columns, int) and count <= _TABULATED and isinstance(n, int):
+        down, across, factor = (dims.evaluate(size, {}) for size in (rows, columns, step))
+        powers = ops.constant(np.outer(np.arange(down) * factor, np.arange(across)))
         return ops.convert(_roots(powers, n, sign), like.dtype)
-    powers = ops.reshape(ops.iota(rows) * _number(step), (rows, 1)) * ops.iota(columns)
-    circle = ops.convert(_roots(ops.iota(n), n, sign), like.dtype)
-    return ops.move_axis(ops.take(circle, ops.remainder(powers, _number(n)), 1), 0, 1)
+
+    def looked_up() -> Value:
+        circle = current().remembered((_roots, n, sign), lambda: _roots(ops.iota(n), n, sign))
+        powers = ops.reshape(ops.iota(rows) * current().dims(step), (rows, 1)) * ops.iota(columns)
+        return ops.move_axis(ops.take(circle, ops.remainder(powers, current().dims(n)), 1), 0, 1)
+
+    # The builder does not merge nodes that read symbolic sizes.
+    table = current().remembered((_table, rows, columns, n, sign, step), looked_up)
+    return ops.convert(table, like.dtype)
 
 
 def _roots(powers: Value, n: Dim, sign: int) -> Value:
@@ -212,7 +214,7 @@ def _roots(powers: Value, n: Dim, sign: int) -> Value:
     Whole quarter turns come off in integers, so 0 and 1 are exact. The rest is a series in sums and
     products, which unlike `ops.sin` fold to a constant, with the same bits on every machine.
     """
-    order = _number(n)
+    order = current().dims(n)
     quarters = 4 * ops.remainder(
         ops.reshape(powers, (*powers.shape[:-1], 1, powers.shape[-1])), order
     )

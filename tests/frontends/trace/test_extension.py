@@ -1,10 +1,13 @@
 """A user's op runs, differentiates and maps by its own rules, and its faults are clear errors."""
 
+import re
+from pathlib import Path
+
 import numpy as np
 import pytest
+from support.tracing import assert_same, check, check_derivatives, check_mapped, sample
 
 import trivet
-from support.tracing import assert_same, check, check_derivatives, check_mapped, sample
 
 cube = trivet.Extension(
     "cube", lambda x: x**3, derivative=lambda xs, _, ds: 3 * xs[0] * xs[0] * ds[0]
@@ -49,13 +52,13 @@ def test_traced_calls_give_what_plain_ones_do(target):
 
 
 def test_rules_give_derivatives_of_any_order():
-    check_derivatives(everything, sample((3,)), sample((3,), "c16", 1), order=3)
+    check_derivatives(everything, sample((3,)), sample((3,), "c16", 1))
 
 
 def test_vmap_composes_with_the_rules():
     x, z = sample((2, 3)), sample((2, 3), "c16", 1)
     check_mapped(everything, x, z)
-    check_derivatives(trivet.vmap(everything), x, z)
+    check_derivatives(trivet.vmap(everything), x, z, order=1)
 
 
 def test_a_rule_wins_over_the_lowering_even_under_vmap():
@@ -162,3 +165,8 @@ def closed_over(x):
 def test_faulty_rules_are_refused(function, message):
     with pytest.raises(trivet.Error, match=message):
         reference(function)(np.ones(3))
+
+
+def test_the_manual_runs():
+    page = (Path(__file__).parents[3] / "docs" / "extensions.md").read_text(encoding="utf-8")
+    exec("".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL)), {})

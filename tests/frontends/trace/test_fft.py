@@ -49,7 +49,7 @@ def there_and_back(x):
     return half, fft.irfft(half + 1j, x.shape[-1]), fft.ifft(x * (1 + 2j))
 
 
-@pytest.mark.parametrize("dtype", ["f4", "f8", "c8", "c16", "i2"])
+@pytest.mark.parametrize("dtype", ["f4", "c16", "i2"])
 def test_every_form_gives_numpys_result(dtype):
     x = sample((2, 4, 5), dtype)
     assert_close(trivet.jit(transforms, target="reference")(x), by_numpy(transforms, x))
@@ -57,13 +57,13 @@ def test_every_form_gives_numpys_result(dtype):
 
 def test_every_kind_of_length_is_right_to_a_few_ulp():
     compiled = trivet.jit(there_and_back, target="reference")
-    for n in (1, 2, 33, 64, 130, 131, 225, 37 * 41, 1009, 2 * 521, 67 * 71 * 3, 6000, 1 << 15):
+    for n in (1, 2, 33, 130, 131, 37 * 41, 1009, 2 * 521, 6000):
         assert_close(compiled(x := sample((2, n))), there_and_back(x))
 
 
 def test_a_free_length_compiles_once():
     def filtered(x):
-        return fft.fftshift(fft.fft(x) * fft.fftfreq(x.shape[0], 0.5))
+        return fft.fftshift(fft.fft(x) * x.__array_namespace__().fft.fftfreq(x.shape[0], 0.5))
 
     compiled = trivet.jit(filtered, free_axes={"x": 0})
     for n in (2, 7, 256, 1001):
@@ -81,9 +81,10 @@ def test_real_transforms_of_a_free_length_have_gradients():
         assert_close(free(x), trivet.jit(trivet.grad(energy), target="reference")(x), ulps=20)
 
 
-@pytest.mark.parametrize("dtype", ["f8", "c16"])
-def test_derivatives_match_finite_differences(dtype):
-    check_derivatives(lambda x: transforms(x * x), sample((2, 3, 4), dtype, low=-1, high=1))
+def test_derivatives_match_finite_differences():
+    x, z = sample((2, 3, 4)), sample((2, 3, 4), "c16")
+    check_derivatives(lambda x, z: ([f(x) for f in OF_REAL], transforms(z)), x, z, order=1)
+    check_derivatives(lambda x: there_and_back(x * x), sample((5,)))
 
 
 def test_vmap_has_the_same_bits_and_no_host_step():

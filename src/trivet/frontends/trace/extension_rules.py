@@ -156,7 +156,8 @@ class Use:
         if any(moving[sum(1 + form.is_complex for form in self.operands) :]):
             raise UnsupportedError(
                 f"at {node.origin}, the lowering of extension {self.name!r} reads an array that is "
-                f"being differentiated, and its rules cannot know of it.\nFix: pass it as an operand."
+                f"being differentiated, and its rules cannot know of it.\n"
+                f"Fix: pass it as an operand."
             )
 
     def _fitted(

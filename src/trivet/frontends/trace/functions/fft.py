@@ -30,7 +30,7 @@ def _signal(x: TracedArray) -> Value:
 
 
 def _array(z: Value) -> TracedArray:
-    parts = (ops.narrow(z, z.rank - 2, part, 1) for part in range(int(z.shape[-2])))
+    parts = (ops.narrow(z, z.rank - 2, part, 1) for part in range(1 + (z.shape[-2] == 2)))
     return TracedArray(*(ops.reshape(y, (*z.shape[:-2], z.shape[-1])) for y in parts))
 
 

@@ -15,6 +15,7 @@ from trivet.frontends.trace.contraction import bilinear, contract
 from trivet.frontends.trace.dispatch import UFUNCS, implements
 from trivet.frontends.trace.operands import as_axes, as_axis, as_int, listed, smaller, traced
 from trivet.frontends.trace.places import invalid
+from trivet.frontends.trace.views import moved
 from trivet.ir import dims
 from trivet.ir.builder import current
 from trivet.ir.dims import Dim
@@ -62,8 +63,8 @@ def matmul(x1: Any, x2: Any, /) -> TracedArray:
 
 @implements(np.linalg.vecdot)
 def vecdot(x1: Any, x2: Any, /, *, axis: Any = -1) -> TracedArray:
-    a, b = (np.moveaxis(traced(x), axis, -1) if axis != -1 else traced(x) for x in (x1, x2))
-    return _stacked(conjugate(traced(a)), [_DEPTH], traced(b), [_DEPTH])
+    a, b = (moved(x, [as_axis(axis, x.ndim)], [x.ndim - 1]) for x in map(traced, (x1, x2)))
+    return _stacked(conjugate(a), [_DEPTH], b, [_DEPTH])
 
 
 _GENERALIZED = {

@@ -22,6 +22,7 @@ from trivet.frontends.trace.functions.linalg.matrices import (
     lapack,
     lower,
     matrices,
+    named_result,
     offsets,
     squares,
 )
@@ -30,7 +31,7 @@ from trivet.frontends.trace.operands import smaller
 from trivet.frontends.trace.places import invalid, untraceable
 from trivet.ir.dims import Dim
 
-_Eigh, _Qr, _Svd = (type(f(np.eye(0))) for f in (np.linalg.eigh, np.linalg.qr, np.linalg.svd))
+_Eigh, _Qr, _Svd = map(named_result, (np.linalg.eigh, np.linalg.qr, np.linalg.svd))
 
 
 def _cholesky_tangent(_: Any, factor: Any, tangents: Sequence[Any]) -> Any:

@@ -22,6 +22,11 @@ def lapack(name: str, evaluate: Callable[..., Any], **rules: Any) -> Extension:
     return Extension(name, evaluate, batches=True, skips_zeros=True, **rules)
 
 
+def named_result(function: Callable[..., Any]) -> Any:
+    """The class of a NumPy function's result, which has no public name."""
+    return type(function(np.eye(1)))
+
+
 def refused(what: str) -> LinAlgError:
     """For shapes that NumPy raises its own `LinAlgError` for."""
     return LinAlgError(*invalid(what).args)

@@ -18,6 +18,7 @@ from trivet.frontends.trace.functions.linalg.matrices import (
     inexact,
     lapack,
     matrices,
+    named_result,
     offsets,
     refused,
     squares,
@@ -28,7 +29,7 @@ from trivet.ir import dims
 from trivet.ir.builder import current
 from trivet.ir.dtypes import Array
 
-_SignAndLog = type(np.linalg.slogdet(np.eye(0)))
+_SignAndLog = named_result(np.linalg.slogdet)
 
 
 def _solve_tangent(operands: Sequence[Any], x: Any, tangents: Sequence[Any]) -> Any:
