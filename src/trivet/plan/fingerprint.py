@@ -24,7 +24,7 @@ def _described(module: Module) -> str:
         if module.digest:
             return format_constant(value)
         if value not in digests:
-            digests[value] = f"{value.type}:{_digest(value)}"
+            digests[value] = f"{value.type}:{digest(value)}"
         return digests[value]
 
     names = [parameter.name for parameter in module.parameters], module.output_names
@@ -32,7 +32,7 @@ def _described(module: Module) -> str:
     return f"{names}\n{module.states}\n{[*map(str, module.guards)]}\n{[*module.texts]}\n{text}"
 
 
-def _digest(value: Value) -> str:
+def digest(value: Value) -> str:
     array = value.array
     if array is None:
         return format_constant(value)

@@ -26,7 +26,6 @@ from trivet.transforms.replay import (
     renamed,
     replay,
     settled,
-    staged,
 )
 
 Flags = Sequence[bool]
@@ -44,11 +43,17 @@ class Vectorizer:
 
     def map(self, graph: Graph, inputs: Sequence[Value], mapped: Flags) -> list[Value]:
         """The results, each with the axis of cases."""
+        return self._all(*self.cases(graph, inputs, mapped))
+
+    def cases(self, graph: Graph, inputs: Sequence[Value], mapped: Flags) -> Cases:
+        """The results. Those that no mapped input reaches may lack the axis."""
         try:
-            whole, captured = staged(lambda: self._all(*self._graph(graph, inputs, mapped)), ())
+            with current().nested() as trial:
+                results, flags = self._graph(graph, inputs, mapped)
+                whole = trial.finish(results)
         except _SizesDiffer:
-            return self._loop(graph, inputs, mapped)
-        return replay(whole, captured)
+            return self._loop(graph, inputs, mapped), [True] * len(graph.outputs)
+        return replay(whole, list(trial.captured)), flags
 
     def _all(self, values: Sequence[Value], mapped: Flags) -> list[Value]:
         return all_mapped(values, mapped, self.size)

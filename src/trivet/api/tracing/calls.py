@@ -47,6 +47,22 @@ def gather(items: Iterable[Any], key: list[Any], arrays: list[Array]) -> None:
             key += kind, item
 
 
+def gathered(items: Iterable[Any]) -> list[Array]:
+    arrays: list[Array] = []
+    try:
+        gather(items, [], arrays)
+    except OverflowError as error:
+        raise unfit(error) from None
+    return arrays
+
+
+def unfit(error: Exception) -> InputError:
+    return invalid(
+        f"an argument can be neither traced nor compiled in ({error})",
+        "pass arrays, numbers of 64 bits or hashable objects, in tuples, lists or dicts.",
+    )
+
+
 def _readable(item: Any) -> Array:
     if isinstance(item, TracedArray):
         raise escaped()
@@ -103,14 +119,17 @@ class Parameters:
                 return [place, names[place]]
             rest = inspect.Parameter.VAR_KEYWORD if isinstance(place, str) else _MORE
             if place not in declared and (rest not in kinds or str(place).startswith("-")):
-                raise InputError(
-                    f"the function has no argument {place!r}.\n"
-                    f"Fix: name one of {', '.join(declared)}, or count them from 0."
+                raise invalid(
+                    f"the function has no argument {place!r}",
+                    f"name one of {', '.join(declared)}, or count them from 0.",
                 )
             return [place]
 
-        if not isinstance(free := {} if free is None else free, Mapping):
-            raise InputError(f"free_axes is {free!r}.\nFix: pass a dict, as in {{'x': 0}}.")
+        free = {} if free is None else free
+        if not isinstance(free, Mapping) or not all(
+            isinstance(axis, int | np.integer) for some in free.values() for axis in several(some)
+        ):
+            raise invalid(f"free_axes is {free!r}", "pass a dict of axes, as in {'x': 0}.")
         axes = {alias: several(n) for place, n in free.items() for alias in aliases(place)}
         return cls(names, frozenset(alias for place in static for alias in aliases(place)), axes)
 
@@ -137,6 +156,7 @@ class Parameters:
         given: list[tuple[Place, Any]] = [*enumerate(args), *kwargs.items()]
         for place, argument in given:
             leaves, shapes[place] = trees.flatten(argument)
+            _check_free(leaves, self.free.get(place, ()), self._name(place))
             paths = trees.paths(shapes[place], self._name(place))
             for leaf, path in zip(leaves, paths, strict=True):
                 weak |= {len(specs)} if type(leaf) in _DTYPES else set()
@@ -172,6 +192,14 @@ def unmarked(argument: Any) -> Any:
 
 def several(given: Any) -> tuple[Any, ...]:
     return tuple(given) if isinstance(given, Iterable) and not isinstance(given, str) else (given,)
+
+
+def _check_free(leaves: Sequence[Any], axes: Sequence[int], name: str) -> None:
+    """In a nest, an axis is free in each array that has it."""
+    for axis in axes:
+        ranks = [len(x.shape or ()) if isinstance(x, TensorSpec) else np.ndim(x) for x in leaves]
+        if ranks and not -max(ranks) <= axis < max(ranks):
+            raise invalid(f"free_axes has axis {axis} for {name}, which lacks it", "leave it out.")
 
 
 def _spec(leaf: Any, path: str, free: Sequence[int]) -> TensorSpec:

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 from trivet.api.compiler import import_usual
 from trivet.api.settings import Settings
@@ -23,6 +23,7 @@ from trivet.runtime.objects import Objects
 from trivet.runtime.report import Plan
 from trivet.runtime.runner import Call, Context
 
+_T = TypeVar("_T")
 Run = Callable[[Sequence[Array]], list[Array]]
 
 
@@ -76,6 +77,12 @@ def finisher(tree: trees.Tree) -> Callable[[list[Array]], Any]:
         return lambda outputs: y if (y := outputs[0]).ndim else y[()]
     build = trees.builder(tree)
     return lambda outputs: build(iter([y if y.ndim else y[()] for y in outputs]))
+
+
+def keep(cache: dict[Hashable, _T], key: Hashable, item: _T, most: int) -> _T | None:
+    """Gives the oldest item, if that had to go."""
+    cache[key] = item
+    return cache.pop(list(cache)[0], None) if len(cache) > most else None  # noqa: RUF015
 
 
 class _Frontend:

@@ -11,16 +11,15 @@ from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from trivet.api.tracing.calls import Parameters, gather, several
+from trivet.api.tracing.calls import Parameters, gathered, several
 from trivet.api.tracing.compiled import record
-from trivet.api.tracing.function import Function, Options, options_of, run_once
+from trivet.api.tracing.function import Function, options_of, run_once
 from trivet.frontends.trace import calculus, mapping, trees
 from trivet.frontends.trace.inlining import inline
 from trivet.frontends.trace.operands import traced
 from trivet.frontends.trace.places import invalid
 from trivet.frontends.trace.recording import copied
 from trivet.ir.builder import innermost
-from trivet.ir.dtypes import Array
 
 Plain = Callable[..., Any]
 
@@ -51,7 +50,7 @@ class _Gradient:
         valid = [
             n % len(args) for n in numbers if isinstance(n, int) and -len(args) <= n < len(args)
         ]
-        if len(set(valid)) < len(numbers):
+        if not numbers or len(set(valid)) < len(numbers):
             raise invalid(
                 f"argnums is {self.argnums}, and the call has {len(args)} positional arguments",
                 "pass by position each that is to be differentiated, and list it once.",
@@ -110,7 +109,8 @@ def vmap(function: Plain, in_axes: Any = 0, out_axes: Any = 0) -> Function:
     """The function for each case along an axis of its arguments, with the bits that it gives alone.
 
     `in_axes` is one axis for all positional arguments, or a nest with an axis or None for each.
-    Keyword arguments are mapped along their first axes. `out_axes` places the axis in the results.
+    Keyword arguments are mapped along their first axes. `out_axes` places the axis in the results,
+    or is None for one that is the same in every case.
     """
     return _derived(function, _Mapped(in_axes, out_axes), True)
 
@@ -141,9 +141,10 @@ def vjp(function: Plain, *primals: Any, has_aux: bool = False) -> tuple[Any, ...
         result, fixed = _derived(function, _called)(*primals), function
     else:
         result, fixed = _as_it_is_now(function, primals)
+    y, aux = calculus.with_aux(result) if has_aux else (result, None)
     pulled = _derived(fixed, _pulled_with_aux if has_aux else _pulled)
     pullback = functools.partial(pulled, primals)
-    return (result[0], pullback, result[1]) if has_aux else (result, pullback)
+    return (y, pullback, aux) if has_aux else (y, pullback)
 
 
 def _called(function: Plain, *primals: Any) -> Any:
@@ -160,9 +161,7 @@ def _pulled_with_aux(function: Plain, primals: Sequence[Any], cotangent: Any) ->
 
 def _as_it_is_now(function: Plain, primals: Sequence[Any]) -> tuple[Any, Plain]:
     """The result, and a function that later changes to the surroundings cannot reach."""
-    arrays: list[Array] = []
-    gather(primals, [], arrays)
-    options: Options = options_of(function)
+    arrays = gathered(primals)
     traceable = Parameters().traceable(function, primals, {}, lifts=True)
     recording = record(traceable)
 
@@ -170,7 +169,7 @@ def _as_it_is_now(function: Plain, primals: Sequence[Any]) -> tuple[Any, Plain]:
         inputs = list(map(traced, [*trees.flatten(given)[0], *recording.surroundings]))
         return trees.rebuild(recording.tree, inline(recording.module, inputs))
 
-    return run_once(traceable, recording, arrays, options.settings), fixed
+    return run_once(traceable, recording, arrays, options_of(function).settings)[0], fixed
 
 
 def stop_gradient(nest: Any) -> Any:

@@ -7,31 +7,36 @@ import sys
 import types
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, TypeVar, overload
+from typing import Any, overload
 
 import numpy as np
 
 from trivet.api.programs import program_of
 from trivet.api.settings import Settings, settings
-from trivet.api.tracing.calls import Parameters, Place, Static, gather, several, unmarked
-from trivet.api.tracing.compiled import Compiled, Run, finisher, record
+from trivet.api.tracing import reuse
+from trivet.api.tracing.calls import (
+    Parameters,
+    Place,
+    Static,
+    gather,
+    gathered,
+    several,
+    unfit,
+    unmarked,
+)
+from trivet.api.tracing.compiled import Compiled, Run, finisher, keep, record
 from trivet.frontends.trace import trees
 from trivet.frontends.trace.operands import traced
-from trivet.frontends.trace.places import invalid, located, untraceable
+from trivet.frontends.trace.places import checked, invalid, located, untraceable
 from trivet.frontends.trace.recording import Recording, Traceable
 from trivet.ir.builder import innermost
 from trivet.ir.dtypes import Array
-from trivet.ops.extensions import hosted_by
-from trivet.plan.fingerprint import fingerprint
 from trivet.runtime.compiling import compiling
 from trivet.runtime.report import Plan
 from trivet.view.program import Program
 
-_T = TypeVar("_T")
 _MOST_COMPILED = 64
 _MOST_CALLS = 1024
-_by_structure: dict[Hashable, Compiled] = {}
-"""The code of functions that are traced at every call."""
 
 
 @dataclass(frozen=True)
@@ -60,6 +65,7 @@ class Function:
         self._compiled: dict[Hashable, Compiled] = {}
         self._derived: dict[Hashable, Function] = {}
         self._dropped = 0
+        """The compilations of code that it does not hold."""
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if innermost() is not None:
@@ -72,16 +78,13 @@ class Function:
             gather((args, kwargs) if kwargs else args, key, arrays)
             known = self._calls.get(found := (not kwargs, *key))
         except (TypeError, OverflowError) as error:
-            raise invalid(
-                f"an argument can be neither traced nor compiled in ({error})",
-                "pass arrays, numbers of 64 bits or hashable objects, in tuples, lists or dicts.",
-            ) from None
+            raise unfit(error) from None
         if known is None:
             if not self._options.kept:
                 return self._once(args, kwargs, arrays)
             compiled = self._code_for(args, kwargs)
             known = compiled.runner(arrays), finisher(compiled.tree), compiled.changed
-            _keep(self._calls, found, known, _MOST_CALLS)
+            keep(self._calls, found, known, _MOST_CALLS)
         run, finish, changed = known
         if not changed:
             return finish(run(arrays))
@@ -98,10 +101,13 @@ class Function:
 
     def explain(self, /, *args: Any, **kwargs: Any) -> Plan:
         """The plan for such a call, with the memory that it needs. It runs nothing."""
-        args, kwargs = self._options.parameters.marked(args, kwargs)
-        arrays: list[Array] = []
-        gather((args, kwargs), [], arrays)
-        return self._code_for(args, kwargs).explain(arrays)
+        args, kwargs = self._marked(args, kwargs)
+        arrays = gathered((args, kwargs))
+        if self._options.kept:
+            return self._code_for(args, kwargs).explain(arrays)
+        traceable = self._options.parameters.traceable(self._function, args, kwargs, lifts=True)
+        compiled, more, _ = reuse.code_for(traceable, record(traceable), self._options.settings)
+        return compiled.explain([*arrays, *more])
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         return self if instance is None else types.MethodType(self, instance)
@@ -130,7 +136,7 @@ class Function:
             with compiling():
                 if (compiled := self._compiled.get(key)) is None:
                     compiled = Compiled(traceable, recording, options.settings)
-                    if dropped := _keep(self._compiled, key, compiled, _MOST_COMPILED):
+                    if dropped := keep(self._compiled, key, compiled, _MOST_COMPILED):
                         self._dropped += dropped.variants.compilations
                         self._calls.clear()
         return compiled
@@ -138,7 +144,9 @@ class Function:
     def _once(self, args: Sequence[Any], kwargs: Mapping[str, Any], arrays: list[Array]) -> Any:
         """Traces it anew. What it reads around it is input, so that new values compile nothing."""
         traceable = self._options.parameters.traceable(self._function, args, kwargs, lifts=True)
-        return run_once(traceable, record(traceable), arrays, self._options.settings)
+        result, count = run_once(traceable, record(traceable), arrays, self._options.settings)
+        self._dropped += count
+        return result
 
     def _marked(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[Any, Any]:
         """A function that is traced at every call may as well see its ints and bools."""
@@ -165,27 +173,15 @@ class Function:
 
 def run_once(
     traceable: Traceable, recording: Recording, arrays: Sequence[Array], chosen: Settings
-) -> Any:
-    module = recording.module
-    origins = tuple(node.origins for node in module.graph.walk())
-    hosted = tuple(filter(None, map(hosted_by, module.graph.walk())))
-    edges = module.parameters, module.output_types
-    key = fingerprint("", module, chosen.target), origins, hosted, edges, chosen
-    if (compiled := _by_structure.get(key)) is None:
-        compiled = Compiled(traceable, replace(recording, surroundings=[]), chosen)
-        _keep(_by_structure, key, compiled, _MOST_COMPILED)
-    arrays = [*arrays, *recording.surroundings]
-    return finisher(recording.tree)(compiled.runner(arrays)(arrays))
+) -> tuple[Any, int]:
+    """The result, and how many times code was generated for it."""
+    compiled, more, fresh = reuse.code_for(traceable, recording, chosen)
+    outputs = compiled.runner(arrays := [*arrays, *more])(arrays)
+    return finisher(recording.tree)(outputs), compiled.variants.compilations if fresh else 0
 
 
 def _counted(argument: Any) -> Any:
     return Static(argument) if type(argument) in (int, bool) else argument
-
-
-def _keep(cache: dict[Hashable, _T], key: Hashable, item: _T, most: int) -> _T | None:
-    """Gives the oldest item, if that had to go."""
-    cache[key] = item
-    return cache.pop(list(cache)[0], None) if len(cache) > most else None  # noqa: RUF015
 
 
 def _writable(leaves: Sequence[Any], changed: Sequence[int]) -> list[Array]:
@@ -255,11 +251,3 @@ def options_of(function: Callable[..., Any]) -> Options:
     if isinstance(function, Function):
         return function._options
     return Options(Parameters.of(checked(function)))
-
-
-def checked(function: Any) -> Callable[..., Any]:
-    if not callable(function):
-        raise invalid(
-            f"{function!r} is given as the function", "pass that first, and options by name."
-        )
-    return function  # type: ignore[no-any-return]

@@ -80,15 +80,22 @@ def jvp(function: Function, primals: Sequence[Any], tangents: Sequence[Any]) -> 
     return y, change
 
 
+def with_aux(result: Any) -> tuple[Any, Any]:
+    if not isinstance(result, tuple | list) or len(result) != 2:
+        raise invalid("has_aux is set, but the function does not give a pair", "return (y, aux).")
+    return result[0], result[1]
+
+
 @located
 def vjp(function: Function, primals: Sequence[Any], has_aux: bool) -> tuple[Any, Function, Any]:
     """The result, its pullback, and what the function gives beside it."""
-    staged, inputs, tree = _staged(
-        function if has_aux else lambda *xs: (function(*xs), None), primals
-    )
+
+    def paired(*args: Any) -> tuple[Any, Any]:
+        return with_aux(function(*args)) if has_aux else (function(*args), None)
+
+    staged, inputs, tree = _staged(paired, primals)
     pair = staged.tree
-    if not isinstance(pair, trees.Branch) or pair.keys != (0, 1):
-        raise invalid("has_aux is set, but the function does not give a pair", "return (y, aux).")
+    assert isinstance(pair, trees.Branch)
     moving, parts = _of_floats(inputs), parts_of(inputs)
     flags = [*map(bool, moving), *[False] * len(staged.captured)]
     like, scope = staged.results[: trees.count(pair.children[0])], current()
@@ -120,6 +127,12 @@ def value_and_grad(
                 "pass floats, as in 3.0 and not 3, or leave that argument out of argnums.",
             )
     y, pullback, aux = vjp(function, primals, has_aux)
+    for primal in primals:
+        if primal is not None and isinstance(trees.flatten(primal)[1], trees.Static):
+            raise invalid(
+                f"a gradient is asked for with respect to {primal!r}, which is no array or number",
+                "pass those, in tuples, lists, dicts or dataclasses.",
+            )
     if not isinstance(y, TracedArray) or y.ndim or not y.part_type.is_float:
         raise invalid(
             f"the function gives {y!r}, but a gradient needs one float",

@@ -11,8 +11,8 @@ import numpy as np
 from trivet import ops
 from trivet.frontends.trace import trees
 from trivet.frontends.trace.array import TracedArray
-from trivet.frontends.trace.operands import as_size, cast, common_dtype, traced
-from trivet.frontends.trace.places import invalid, located
+from trivet.frontends.trace.operands import as_int, as_size, cast, common_dtype, traced
+from trivet.frontends.trace.places import checked, invalid, located
 from trivet.frontends.trace.recording import Stage, copied, one_of, parts_of, regrouped, stage
 from trivet.frontends.trace.trees import Tree
 from trivet.ir.builder import innermost
@@ -28,6 +28,7 @@ def cond(flag: Any, then: Function, otherwise: Function, *operands: Any) -> Any:
 
     The two must give the same nest of arrays, of the same ranks. Dtypes are promoted.
     """
+    then, otherwise = checked(then), checked(otherwise)
     if isinstance(flag, TracedArray):
         return _cond(flag, then, otherwise, operands)
     return (then if _one(flag) else otherwise)(*copied(operands))
@@ -35,6 +36,7 @@ def cond(flag: Any, then: Function, otherwise: Function, *operands: Any) -> Any:
 
 def while_loop(test: Function, body: Function, state: Any) -> Any:
     """`while test(state): state = body(state)`, for a state that keeps its shapes and dtypes."""
+    test, body = checked(test), checked(body)
     if innermost() is not None:
         return _while_loop(test, body, state)
     while _one(test(state)):
@@ -50,13 +52,13 @@ def scan(
     `xs` is a nest of arrays that are walked along their first axes, or None with a `length`. With
     `reverse` the walk starts at the end, and each `y` stays at the place of its `x`.
     """
-    sequences, tree = trees.flatten(xs)
+    body, (sequences, tree) = checked(body), trees.flatten(xs)
     trees.check_open(tree, "xs", (np.ndarray, TracedArray))
     if not all(np.ndim(x) for x in sequences) or (length is None and not sequences):
         raise invalid("scan has no first axis to walk along", "pass arrays as xs, or a length.")
     if innermost() is not None:
         return _scan(body, carry, sequences, tree, length, reverse)
-    length, *others = {*map(len, sequences), *([] if length is None else [int(length)])}
+    length, *others = {*map(len, sequences), *([] if length is None else [as_int(length)])}
     if others or length < 1:
         raise invalid(
             f"scan's lengths are {sorted([length, *others])}",
@@ -78,9 +80,9 @@ def _pair(result: Any) -> tuple[Any, Any]:
 
 
 def _one(flag: Any) -> Any:
-    if any(not isinstance(size, int) or size != 1 for size in np.shape(flag)):
-        what = f"the condition has the shape {np.shape(flag)}, but must be one value"
-        raise invalid(what, "use .any(), or np.where.")
+    if flag is None or any(not isinstance(size, int) or size != 1 for size in np.shape(flag)):
+        found = "is None" if flag is None else f"has the shape {np.shape(flag)}"
+        raise invalid(f"the condition {found}, but must be one value", "use .any(), or np.where.")
     return flag
 
 

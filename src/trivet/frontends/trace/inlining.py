@@ -8,23 +8,25 @@ from trivet.frontends.trace.array import TracedArray
 from trivet.frontends.trace.recording import from_edge, to_edge
 from trivet.ir import dims
 from trivet.ir.builder import current
-from trivet.ir.dims import Dim, Symbol
+from trivet.ir.dims import Symbol
 from trivet.ir.graph import Module
 from trivet.transforms.replay import renamed, replay
 
 
 def inline(module: Module, inputs: Sequence[TracedArray]) -> list[TracedArray]:
-    """The inputs must have the parameters' dtypes, ranks and fixed axes."""
+    """The inputs must have the parameters' dtypes and ranks."""
     builder = current()
     assert builder.sizes is not None
-    symbols: dict[Symbol, Dim] = {}
-    for parameter, x in zip(module.parameters, inputs, strict=True):
-        subject = f"an axis of input {parameter.name!r}"
-        for size, given in zip(parameter.type.shape, x.sizes, strict=True):
-            if isinstance(size, Symbol):
-                builder.require(1, "<=", symbols.setdefault(size, given), subject)
-            else:
-                builder.require(given, "==", size, subject)
+    axes = [
+        (size, given, f"an axis of input {parameter.name!r}")
+        for parameter, x in zip(module.parameters, inputs, strict=True)
+        for size, given in zip(parameter.type.shape, x.sizes, strict=True)
+    ]
+    symbols = {size: given for size, given, _ in axes if isinstance(size, Symbol)}
+    for size, given, subject in axes:
+        builder.require(given, "==", dims.substitute(size, symbols), subject)
+        if isinstance(size, Symbol):
+            builder.require(1, "<=", given, subject)
     for guard in module.guards:
         left, right, invalid = (
             dims.substitute(size, symbols) for size in (guard.left, guard.right, guard.invalid)

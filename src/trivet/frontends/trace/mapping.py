@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -12,8 +13,9 @@ from trivet.frontends.trace import trees
 from trivet.frontends.trace.array import TracedArray
 from trivet.frontends.trace.operands import traced
 from trivet.frontends.trace.places import invalid, located
-from trivet.frontends.trace.recording import copied, one_of, parts_of, regrouped, stage
+from trivet.frontends.trace.recording import copied, one_of, parts_of, stage
 from trivet.ir.builder import current
+from trivet.ops.views import all_mapped
 from trivet.transforms.vectorize import Vectorizer
 
 
@@ -49,11 +51,21 @@ def vmap(
 
     staged = stage(body, list(map(one_of, mapped.values())))
     parts = parts_of(mapped.values())
-    flags = [*[True] * len(parts), *[False] * len(staged.captured)]
-    inputs, graph = [*parts, *staged.captured], staged.graph
-    made = regrouped(Vectorizer(current().resolve(size)).map(graph, inputs, flags), staged.results)
+    flags: Sequence[bool] = [*[True] * len(parts), *[False] * len(staged.captured)]
+    size = current().resolve(size)
+    made, flags = Vectorizer(size).cases(staged.graph, [*parts, *staged.captured], flags)
+    cases, results = iter(zip(made, flags, strict=True)), []
     places = trees.matching(staged.tree, out_axes, "out_axes", "the result", prefix=True)
-    return trees.rebuild(staged.tree, map(_moved, made, [0] * len(made), places))
+    for y, axis in zip(staged.results, places, strict=True):
+        values, varies = zip(*islice(cases, 1 + y.is_complex), strict=True)
+        if axis is not None:
+            results.append(_moved(TracedArray(*all_mapped(values, varies, size)), 0, axis))
+        elif any(varies):
+            what = "out_axes is None for a result that differs between the cases"
+            raise invalid(what, "give it an axis.")
+        else:
+            results.append(TracedArray(*values))
+    return trees.rebuild(staged.tree, results)
 
 
 def _moved(x: TracedArray, source: Any, destination: Any, subject: str = "a result") -> TracedArray:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import linecache
+import reprlib
 import sys
 from collections.abc import Callable
 from pathlib import PurePath
@@ -66,6 +67,13 @@ def located(function: Callable[_P, _T]) -> Callable[_P, _T]:
             builder.origins = before
 
     return entry
+
+
+def checked(function: _T) -> _T:
+    if not callable(function):
+        what = f"{reprlib.repr(function)} is given as the function"
+        raise invalid(what, "pass the function itself, before any operands or options.")
+    return function
 
 
 def escaped() -> TraceError:

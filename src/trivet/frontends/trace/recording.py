@@ -122,14 +122,10 @@ class Traceable:
                 changed = [n for n in changed if self.keeps_changes]
                 results += [inputs[n] for n in changed]
             graph = builder.finish(list(map(to_edge, results)))
-        lifted = [
-            Parameter(f"<{n}>", x.type, (None,) * x.rank)
-            for n, x in enumerate(graph.inputs[len(inputs) :])
-        ]
         names = [*_result_names(tree), *(f"<{parameters[n].name}>" for n in changed)]
         module = Module(
             graph,
-            (*parameters, *lifted),
+            further_parameters(parameters, graph.inputs[len(inputs) :]),
             tuple(names),
             sizes.guards,
             as_written=True,
@@ -147,6 +143,12 @@ class Traceable:
             type = TensorType(dtypes.from_numpy(spec.dtype), tuple(shape))
             parameters.append(Parameter(spec.name, type, names))
         return parameters
+
+
+def further_parameters(first: Sequence[Parameter], more: Sequence[Value]) -> tuple[Parameter, ...]:
+    """With one for each of these values, under a name that no argument can have."""
+    numbered = enumerate(more, len(first))
+    return (*first, *(Parameter(f"<{n}>", x.type, (None,) * x.rank) for n, x in numbered))
 
 
 def _equate(parameters: Sequence[Parameter]) -> None:
