@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable, Iterator
 from types import ModuleType
 from typing import Any
@@ -10,7 +11,7 @@ import numpy as np
 
 from trivet.errors import TraceError
 from trivet.frontends import trace
-from trivet.frontends.trace.places import invalid, located, untraceable
+from trivet.frontends.trace.places import invalid, located, passes_keyword, untraceable, user_frame
 
 _FUNCTIONS = """
     all any argmax argmin argpartition argsort choose cumprod cumsum diagonal dot max mean min
@@ -84,7 +85,7 @@ class ArrayMethods:
         "a Python bool, as `if`, `while`, `and`, `or`, `min` and `max` do",
         f"use np.where, &, |, np.minimum, trivet.cond or trivet.while_loop. {_STATIC}",
     )
-    __index__ = _number(
+    _index = _number(
         int,
         "a Python int",
         f"loop with trivet.scan, and make arrays with like=x, as in np.zeros(n, like=x). {_STATIC}",
@@ -102,6 +103,16 @@ class ArrayMethods:
         rounded = np.round(self, ndigits or 0).astype(int if ndigits is None else self.dtype)
         rounded.weak = self.weak or (ndigits is None and not self.ndim)
         return rounded
+
+    def __index__(self) -> int:
+        try:
+            return int(self._index())
+        except TraceError:
+            # np.zeros converts a shape before it looks at `like`, and then hands on the original.
+            # If it should use this number instead, it fails.
+            if sys._getframe(1) is user_frame() and passes_keyword("like"):
+                return -1
+            raise
 
     def __array__(self, *_: Any, **__: Any) -> Any:
         raise untraceable(
@@ -192,7 +203,7 @@ class ArrayMethods:
 
     @property
     def flat(self: Any) -> Any:
-        return trace.views.flattened(self)
+        return _Flat(self)
 
     @flat.setter
     def flat(self: Any, new: Any) -> None:
@@ -249,6 +260,27 @@ class ArrayMethods:
 
     def compress(self: Any, condition: Any, *args: Any, **kwargs: Any) -> Any:
         return np.compress(condition, self, *args, **kwargs)
+
+
+class _Flat:
+    """`x.flat`, which reads copies and writes through, whatever the layout."""
+
+    def __init__(self, array: Any) -> None:
+        self._array = array
+
+    @located
+    def __getitem__(self, key: Any) -> Any:
+        return trace.views.flattened(self._array)[key].snapshot()
+
+    @located
+    def __setitem__(self, key: Any, new: Any) -> None:
+        trace.views.flattened(self._array)[key] = new
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self[:])
+
+    def __len__(self) -> int:
+        return len(self[:])
 
 
 class _Missing(TraceError, AttributeError):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dis
 import functools
 import linecache
 import reprlib
@@ -26,6 +27,18 @@ def user_frame() -> FrameType:
     while frame.f_back and str(frame.f_globals.get("__name__")).partition(".")[0] in _LIBRARIES:
         frame = frame.f_back
     return frame
+
+
+def passes_keyword(name: str) -> bool:
+    """Whether the user's code is in the middle of a call that gives an argument by this name."""
+    frame = user_frame()
+    code = frame.f_code
+    done = [step for step in dis.get_instructions(code) if step.offset <= frame.f_lasti]
+    before, call = [step for step in done if step.opname not in ("PRECALL", "EXTENDED_ARG")][-2:]
+    # The names are a constant, which each Python gives to the call in its own way.
+    names = call if call.opname == "KW_NAMES" else before
+    named = names.opname == "KW_NAMES" or call.opname == "CALL_KW"
+    return named and name in code.co_consts[names.arg or 0]
 
 
 def _quoting(what: str, fix: str) -> str:
