@@ -15,11 +15,11 @@ from trivet.frontends.trace.layouts import Layout
 from trivet.frontends.trace.operands import spread_to, traced
 from trivet.frontends.trace.places import invalid
 from trivet.frontends.trace.slices import Cut
+from trivet.ir import dtypes
 from trivet.ir.builder import current
 from trivet.ir.dims import Dim
 from trivet.ir.graph import Value
 from trivet.ops.contract import replaced
-from trivet.ops.reductions import ELEMENTWISE
 
 
 def get(x: TracedArray, key: Any) -> TracedArray:
@@ -98,43 +98,46 @@ def _take(chosen: Selection, x: TracedArray) -> TracedArray:
 def _put(
     chosen: Selection, x: TracedArray, new: TracedArray, by: ops.Monoid | None = None
 ) -> TracedArray:
-    cuts = [pick.cut for pick in chosen.picks if isinstance(pick, Along) and pick.cut.step == 1]
-    is_block = len(cuts) == x.ndim and not chosen.gathered
+    cuts = [pick.cut for pick in chosen.picks if isinstance(pick, Along)]
+    is_block = not chosen.gathered and sum(abs(cut.step) == 1 for cut in cuts) == x.ndim
 
     def changed(part: Value, updates: Value) -> Value:
         if 0 in chosen.shape:
             return part
-        if not is_block:
+        if by or not is_block:
             return _scattered(chosen, part, updates, by)
-        block = ops.reshape(updates, [cut.length for cut in cuts])
-        block = ELEMENTWISE[by](_sliced(part, cuts), block) if by else block
-        whole = block.shape == part.shape
-        return block if whole else ops.update(part, block, [cut.start for cut in cuts])
+        return _updated(part, ops.reshape(updates, [cut.length for cut in cuts]), cuts)
 
     return TracedArray(*map(changed, x.parts, spread_to(new, chosen.shape).parts))
+
+
+def _updated(x: Value, block: Value, cuts: list[Cut]) -> Value:
+    block = ops.flip(block, [axis for axis, cut in enumerate(cuts) if cut.step < 0])
+    starts = [cut.start if cut.step > 0 else cut.start - cut.length + 1 for cut in cuts]
+    return block if block.shape == x.shape else ops.update(x, block, starts)
 
 
 def _scattered(chosen: Selection, x: Value, updates: Value, by: ops.Monoid | None) -> Value:
     """Into the whole array, so that it can be done in place."""
     ones = (1,) * updates.rank
-    axes: list[int | None] = []
-    positions = []
-    for pick in chosen.picks:
+
+    def positions(pick: Along | Value) -> Value:
         if isinstance(pick, Value):
-            shape = [
-                1 if n == 1 else size for n, size in zip(pick.shape, chosen.shape, strict=True)
-            ]
-            positions.append(ops.broadcast_to(pick, shape))
-        elif pick.place is None:
-            positions.append(ops.reshape(pick.cut.positions(), ones))
-        elif pick.cut.start != 0 or pick.cut.step != 1:
-            spread = replaced(ones, pick.place, pick.cut.length)
-            positions.append(ops.reshape(pick.cut.positions(), spread))
-        else:
-            axes.append(pick.place)
-            continue
-        axes.append(None)
-    return ops.scatter(x, updates, positions, axes, by)
+            pairs = zip(pick.shape, updates.shape, strict=True)
+            return ops.broadcast_to(pick, [1 if own == 1 else size for own, size in pairs])
+        shape = ones if pick.place is None else replaced(ones, pick.place, pick.cut.length)
+        return ops.reshape(pick.cut.positions(), shape)
+
+    axes = [
+        pick.place if isinstance(pick, Along) and pick.cut.is_prefix else None
+        for pick in chosen.picks
+    ]
+    given = [positions(pick) for pick, axis in zip(chosen.picks, axes, strict=True) if axis is None]
+    if given:
+        return ops.scatter(x, updates, given, axes, by)
+    # A scatter needs some position, so it is given one along a new axis.
+    wide, zero = ops.reshape(x, (1, *x.shape)), ops.full(ones, 0, dtypes.i64)
+    return ops.reshape(ops.scatter(wide, updates, [zero], [None, *axes], by), x.shape)
 
 
 def _through_mask(x: TracedArray, key: Key, new: TracedArray) -> TracedArray | None:

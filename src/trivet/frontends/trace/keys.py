@@ -91,6 +91,9 @@ def _rank(item: Item) -> int:
 def selection(key: Key, shape: Shape) -> Selection:
     arrays = [pair for axis, item in key for pair in _arrays(axis, item)]
     block = common_shape(*(TracedArray(array) for _, array in arrays)) if arrays else ()
+    for axis, array in arrays:
+        if axis is None:  # nothing else reads it, but it too must fit the others
+            ops.broadcast_to(array, block)
     first = _place_of_arrays(key)
     gathered = range(first, first + len(block))
     rank = len(block) + sum(item is None or isinstance(item, slice) for _, item in key)

@@ -19,6 +19,10 @@ class Cut(NamedTuple):
     length: Dim
     step: int = 1
 
+    @property
+    def is_prefix(self) -> bool:
+        return self.start == 0 and self.step == 1
+
     def positions(self) -> Value:
         return ops.iota(self.length) * self.step + current().dims(self.start)
 

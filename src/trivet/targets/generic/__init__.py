@@ -38,7 +38,7 @@ TIER = Tier(
         Provider("generic.update", {ops.update: 1}, indexing.update),
         Provider("generic.scatter", {ops.scatter: 1}, indexing.scatter),
         Provider("generic.cumulate", {ops.cumulate: 1}, scans.cumulate),
-        Provider("generic.argsort", {ops.argsort: 1}, scans.argsort, scratch="a heap for one row"),
+        Provider("generic.argsort", {ops.argsort: 1}, scans.argsort, scratch="the keys of one row"),
         Provider("generic.true_positions", {ops.true_positions: 1}, indexing.true_positions),
         Provider("generic.decompose", _COMPOSITES, _in_parts),
     ),

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from contextlib import ExitStack
 
-from trivet.ir import dims
+from trivet.ir import dims, dtypes
 from trivet.ir.graph import Value
 from trivet.ir.indices import Index
 from trivet.kir.nodes import Expr
@@ -65,8 +65,9 @@ def true_positions(query: Query) -> Lowering:
     (mask,) = node.inputs
     kernel = GroupKernel(query.group)
     k, site = kernel.k, kernel.site()
-    count = k.variable(k.index(0))
-    with k.loop(0, mask.shape[0]) as i, k.when(site.read(mask, (i,))):
+    count, wanted = k.variable(k.index(0)), k.index(node["count"])
+    with k.loop(0, mask.shape[0]) as i, k.when(count.value < wanted):
+        # Each position is written, and only a true one kept, so no branch depends on the mask.
         site.write((k.bind(count.value, "count"),), k.index(i))
-        count.value += 1
+        count.value += site.read(mask, (i,)).cast(dtypes.i64)
     return kernel.finish()

@@ -205,15 +205,12 @@ def _windows(x: Value, axis: int, length: Dim) -> Value:
     size = x.shape[axis]
     current().require(length, "<=", size, "the size of a window")
     count = size - length + 1
-    if isinstance(length, int) and 0 < length <= _MOST_SLICES:
+    if isinstance(length, int) and 0 < length <= ops.concat.WIDEST:
         shape = (*replaced(x.shape, axis, count), 1)
         cuts = [ops.reshape(ops.narrow(x, axis, n, count), shape) for n in range(length)]
         return ops.concat(cuts, -1)
     positions = ops.reshape(ops.iota(count), (count, 1)) + ops.iota(length)
     return ops.move_axis(ops.take(x, positions, axis), axis + 1, -1)
-
-
-_MOST_SLICES = 8
 
 
 @implements(np.real)
