@@ -48,7 +48,7 @@ CREATION = [
 SHAPES = [
     lambda x, i: (np.shape(x), np.ndim(x), np.size(x), np.size(x, -1), x.nbytes),
     lambda x, i: (np.reshape(x, (-1, 2)), x.reshape(2, -1, order="F"), x.reshape(x.shape[::-1])),
-    lambda x, i: (np.ravel(x), x.ravel("F"), x.flatten(), x.flat[1::5], x.ravel("K")),
+    lambda x, i: (np.ravel(x), x.ravel("F"), x.flatten(), x.flat[1::5], x[0].ravel("K")),
     lambda x, i: (np.transpose(cube(x), (1, -1, 0)), x.T, cube(x).mT, x.transpose(1, 0)),
     lambda x, i: (np.swapaxes(cube(x), 0, -1), np.matrix_transpose(x)),
     lambda x, i: np.linalg.matrix_transpose(cube(x)),
@@ -61,6 +61,7 @@ SHAPES = [
     lambda x, i: (np.flip(x), np.flip(x, -1), np.fliplr(x), np.flipud(x)),
     lambda x, i: [np.rot90(cube(x), k, (2, 0)) for k in range(-1, 3)],
     lambda x, i: (sliding_window_view(x, (2, 3)), sliding_window_view(x.ravel(), 11, 0)),
+    lambda x, i: np.apply_along_axis(lambda row: row[:2, None] * row[-1], 0, cube(x)),
     lambda x, i: (np.real(x), np.imag(x)),
 ]
 JOINS = [
@@ -131,6 +132,8 @@ SORTING = [
     lambda x, i: np.interp(x[1].real, np.linspace(i[0] / 9 - 2, 2, x.shape[0]), x[:, 0], right=5),
     lambda x, i: np.interp(x[1].real * 3, [0.5, 3, -2], x[0, :3], period=4),
     lambda x, i: (np.isin(x, x[0]), np.isin(i, [1, -2], invert=True)),
+    lambda x, i: (np.histogram(x.real, 3), np.histogram(i, 4, (-2, 2), weights=x[:, 0].real * 1.0)),
+    lambda x, i: np.histogram(x.real, [-2, 0, 0.5, 2], density=True),
     lambda x, i: (np.median(x), np.median(x, 0), np.median(cube(x), (0, 2), keepdims=True)),
     lambda x, i: (np.quantile(x, 0.3), np.quantile(x, [0, 0.8, 1], 0, keepdims=True)),
     lambda x, i: (np.percentile(x, 40, 1), np.percentile(x, i * 10 + 50, 1)),
@@ -151,7 +154,9 @@ COUNTED = [
     lambda x, i: (np.nonzero(x), np.flatnonzero(x), np.argwhere(x), np.where(x.real > 0)),
     lambda x, i: (np.argwhere(x[0, 0]), np.extract(x.real > 0, x), x.compress(i > 0, 0)),
     lambda x, i: (np.bincount(i + 4), np.bincount(clipped(i), x[:, 0].real, minlength=6)),
-    lambda x, i: np.unique(x, True, True, True),
+    lambda x, i: (np.unique(x, True, True, True), np.sort(np.unique_values(x))),
+    lambda x, i: (np.union1d(x, i), np.intersect1d(i, [2.0, 5, -4]), np.setdiff1d(x, x[0])),
+    lambda x, i: (np.unique_all(i), np.unique_counts(i), np.unique_inverse(i)),
     lambda x, i: (np.repeat(x, clipped(i), 0), np.repeat(x, i[0] + 4, 1), np.delete(x, i, 1)),
     lambda x, i: changed(x, lambda y: np.place(y, np.broadcast_to(i > 0, x.T.shape), x[0, :2])),
     lambda x, i: (np.arange(i[0], i[1] + 5, like=x), np.ones(i[0] + 4, x.dtype, like=x)),

@@ -323,11 +323,15 @@ class Builder:
         assert value.literal is not None
         if value.array is None:
             value = constants.map_literal(value, self.resolve)
-            if self.sizes is not None:
-                self.sizes.track(value)
-        if (array := value.array) is None or array.nbytes > _SHARED_BYTES:
+        array = value.literal
+        assert array is not None
+        if value.array is not None and array.nbytes > _SHARED_BYTES:
             return value
-        return self._constants.setdefault((value.dtype, array.shape, array.tobytes()), value)
+        elements = tuple(array.flat) if value.array is None else array.tobytes()
+        shared = self._constants.setdefault((value.dtype, array.shape, elements), value)
+        if shared is value and value.array is None and self.sizes is not None:
+            self.sizes.track(value)
+        return shared
 
     def _local(self, value: Value) -> Value:
         if value.literal is not None:

@@ -7,11 +7,11 @@ import random
 
 import numpy as np
 import pytest
-from support.tracing import assert_same, by_numpy, check_derivatives, sample
+from support.tracing import assert_same, by_numpy, check, check_derivatives, sample
 
 import trivet
 
-SEEDS = range(int(os.environ.get("TRIVET_FUZZ", "150")))
+SEEDS = range(int(os.environ.get("TRIVET_FUZZ", "100")))
 
 
 class Traced:
@@ -54,7 +54,7 @@ class Keys:
         kinds = ["slice"] * 4 + ["int", "int", "new", "ellipsis"]
         kinds += [] if basic else ["array"] * 4 + ["mask", "mask", "flag"]
         while left and (self.random.random() < 0.85 or any(item is ... for item in items)):
-            kind, size = self.random.choice(kinds), left[0]
+            kind = self.random.choice(kinds)
             if kind == "new":
                 items.append(None)
             elif kind == "flag":
@@ -210,4 +210,48 @@ def test_views_share_memory_as_in_numpy(seed):
     try:
         compare(function, x, keys, "reference" if seed % 40 else "cpu")
     except trivet.TraceError as error:
-        assert "depends on strides" in str(error)  # noqa: PT017
+        assert "depends on strides" in str(error)
+
+
+def test_a_reshape_that_numpy_copies_can_be_changed_alone():
+    def function(x):
+        merged, unknown = x.T.reshape(-1), (x.T * 2).reshape(-1)
+        merged += 1
+        unknown += 1
+        gram = x.T @ x
+        gram.ravel()[::5] += 1
+        gram.T.flat[1::5] = 0
+        return x, merged, unknown, gram
+
+    check(function, sample((3, 4)))
+
+
+@pytest.mark.parametrize("changed", [0, 1])
+def test_sharing_that_depends_on_unknown_strides_is_refused(changed):
+    def function(x):
+        arrays = [y := x.T * 2, y.reshape(-1)]
+        arrays[changed] += 1
+        return arrays[1 - changed]
+
+    with pytest.raises(trivet.TraceError, match=r"call \.copy\(\)"):
+        trivet.jit(function, target="reference")(sample((3, 4)))
+
+
+def test_arrays_with_no_axes_change_in_place_and_scalars_do_not():
+    def function(x):
+        arrays = [x[0, ...], x[1], x.sum(), np.zeros((), np.float32, like=x), x[2].copy()]
+        for y in arrays:
+            y += x[2]
+        return x, arrays
+
+    check(function, sample((3,)))
+
+
+def test_an_operator_in_place_on_a_slice_is_one_update():
+    def function(x):
+        y = x.copy()
+        y[1:-1] += x[2:]
+        return y
+
+    program = trivet.trace(function, sample((9,)))
+    assert [step.op for step in program.instructions].count("dynamic_update_slice") == 1

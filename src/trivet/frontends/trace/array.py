@@ -47,13 +47,15 @@ class TracedArray(ArrayMethods):
     values, which the arrays that NumPy would have share its memory then show too.
     """
 
-    __slots__ = ("_in_doubt", "_laid_out", "_layout", "_parts", "_scope", "_view", "weak")
+    __slots__ = ("_boxed", "_in_doubt", "_laid_out", "_layout", "_parts", "_scope", "_view", "weak")
 
-    def __init__(self, *parts: Value, weak: bool = False) -> None:
+    def __init__(self, *parts: Value, weak: bool = False, boxed: bool = False) -> None:
         self._parts, self._scope = parts, current()
         self._view: View | None = None
         self._layout: Layout = None
         self._laid_out = self._in_doubt = False
+        self._boxed = boxed
+        """Whether NumPy would have an array here even if it has no axes."""
         self.weak = weak
         """Whether it stands for a Python number, which takes the dtype of what it meets."""
 
@@ -123,14 +125,18 @@ class TracedArray(ArrayMethods):
 
     @property
     def is_scalar(self) -> bool:
-        """An array with no axes is taken for one of NumPy's scalars, unless it is a view."""
-        return not self.ndim and self._view is None
+        """Whether it stands for one of NumPy's scalars, which cannot be changed."""
+        return not self.ndim and self._view is None and not self._boxed
 
     @property
     def layout(self) -> Layout:
         if not self._laid_out:
             return layouts.packed(self.sizes)
         return None if self._layout is None else tuple(map(current().resolve, self._layout))
+
+    @property
+    def is_ordered(self) -> bool:
+        return not self._laid_out or layouts.is_ordered(self.sizes, self.layout)
 
     def laid_out(self, layout: Layout) -> TracedArray:
         """For a new array. What is said first holds, and if nothing is, it is in C order."""
@@ -151,11 +157,11 @@ class TracedArray(ArrayMethods):
     def overwrite(self, new: TracedArray) -> None:
         """Takes the elements of an array of the same shape and dtype."""
         parts, view = new.parts, self._view
-        if self._in_doubt:
+        if self.owner._in_doubt:
             raise _doubt()
         if view is not None and view.certain:
             if view.write is None:
-                raise _read_only()
+                raise invalid("the array that is assigned to is read-only", "change a copy of it.")
             view.base.overwrite(view.write(view.base.snapshot(), new))
             return
         if self._scope is not current():
@@ -199,13 +205,7 @@ def _arrays(items: Any) -> Iterator[Any]:
 
 
 def _is_ordered(x: Any) -> bool:
-    if isinstance(x, TracedArray):
-        return layouts.is_ordered(x.sizes, x.layout)
-    return layouts.is_ordered(x.shape, x.strides)
-
-
-def _read_only() -> Exception:
-    return invalid("the array that is assigned to is read-only", "change a copy of it.")
+    return x.is_ordered if isinstance(x, TracedArray) else layouts.is_ordered(x.shape, x.strides)
 
 
 def _doubt() -> Exception:

@@ -8,12 +8,11 @@ from typing import Any
 import numpy as np
 
 from trivet import ops
-from trivet.frontends.trace import keys, layouts
+from trivet.frontends.trace import keys
 from trivet.frontends.trace.array import TracedArray
 from trivet.frontends.trace.keys import Along, Key, Selection
 from trivet.frontends.trace.layouts import Layout
 from trivet.frontends.trace.operands import spread_to, traced
-from trivet.frontends.trace.places import invalid
 from trivet.frontends.trace.slices import Cut
 from trivet.ir import dtypes
 from trivet.ir.builder import current
@@ -27,9 +26,8 @@ def get(x: TracedArray, key: Any) -> TracedArray:
     items = key if isinstance(key, tuple) else (key,)
     chosen = keys.selection(keys.parsed(key, x.sizes), x.sizes)
     if chosen.gathered or any(isinstance(item, np.ndarray) for item in items):
-        ordered = not chosen.gathered.start and layouts.is_ordered(x.sizes, x.layout)
-        ordered &= len(chosen.gathered) <= 1  # or else it goes by the order of the key's arrays
-        copy = _take(chosen, x)
+        # NumPy keeps the gathered axes outermost, and in the order that the key's arrays have.
+        copy, ordered = _take(chosen, x), x.is_ordered and chosen.gathered.stop <= 1
         return copy if ordered or copy.ndim <= 1 else copy.laid_out(None)
     if not chosen.shape and not any(item is Ellipsis for item in items):
         return _take(chosen, x)
@@ -146,9 +144,7 @@ def _through_mask(x: TracedArray, key: Key, new: TracedArray) -> TracedArray | N
     axis, mask = others[0] if len(others) == 1 else (0, None)
     if not isinstance(mask, TracedArray) or mask.dtype != bool:
         return None
-    if new.ndim > (after := x.ndim - axis - mask.ndim):
-        if new.ndim > 1 and not after and not axis and len(key) == 1:
-            raise invalid(f"an array with {new.ndim} axes is assigned through a mask")
+    if new.ndim > x.ndim - axis - mask.ndim:
         return None
     flags = ops.broadcast(mask.value, x.sizes, range(axis, axis + mask.ndim))
     pairs = zip(spread_to(new, x.sizes).parts, x.parts, strict=True)

@@ -39,6 +39,14 @@ def is_ordered(shape: Sequence[Dim], layout: Layout) -> bool:
     return all(dims.at_most(inner, outer) for outer, inner in itertools.pairwise(gaps))
 
 
+def spread(shape: Sequence[Dim], layout: Layout, new: Sequence[Dim]) -> Layout:
+    """The layout of a broadcast."""
+    if layout is None:
+        return None
+    kept = [0 if size == 1 else stride for size, stride in zip(shape, layout, strict=True)]
+    return (*[0] * (len(new) - len(shape)), *kept)
+
+
 def regrouped(
     shape: Sequence[Dim], layout: Layout, new: Sequence[Dim]
 ) -> tuple[bool | None, Layout]:

@@ -158,12 +158,12 @@ class ArrayMethods:
         return map(self.__getitem__, range(len(self)))
 
     def __copy__(self: Any, *_: Any) -> Any:
-        return self.snapshot() if self.weak else np.copy(self)
+        return self.copy("K")
 
     __deepcopy__ = __copy__
 
     def copy(self: Any, order: Any = "C") -> Any:
-        return np.copy(self, order)
+        return self.snapshot() if self.is_scalar else np.copy(self, order)
 
     def __format__(self, _: str) -> str:
         return repr(self)
@@ -244,7 +244,7 @@ class ArrayMethods:
         return np.transpose(self, axes[0] if whole else axes or None)
 
     def flatten(self: Any, order: Any = "C") -> Any:
-        return np.ravel(self, order).snapshot()
+        return self.ravel(order).snapshot()
 
     def clip(self: Any, min: Any = None, max: Any = None, **options: Any) -> Any:
         return np.clip(self, min, max, **options)
@@ -277,7 +277,7 @@ class _Flat:
         trace.views.flattened(self._array)[key] = new
 
     def __iter__(self) -> Iterator[Any]:
-        return iter(self[:])
+        yield from self[:]
 
     def __len__(self) -> int:
         return len(self[:])

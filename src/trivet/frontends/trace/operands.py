@@ -178,8 +178,11 @@ def as_size(item: Any) -> Dim:
 
 def listed(items: Any) -> list[Any]:
     """A sequence's items, or one item alone."""
-    many = isinstance(items, list | tuple | range) or getattr(items, "ndim", 0)
-    return list(items) if many else [items]
+    return list(items) if is_many(items) else [items]
+
+
+def is_many(items: Any) -> bool:
+    return isinstance(items, list | tuple | range) or getattr(items, "ndim", 0) > 0
 
 
 def as_shape(shape: Any) -> Shape:

@@ -46,7 +46,7 @@ def _clamped(bound: Value, size: Dim, shift: int) -> Dim:
     if bound.literal is not None:
         given: Dim = bound.literal.item()
         low, high = dims.bounds(given)
-        natural = current().decide(0, given, usually=high > -low)
+        natural = current().decide(0, given, usually=high >= -low)
         if natural is not None:
             return smaller(given + shift, size) if natural else size - smaller(-given - shift, size)
     length = current().dims(size)

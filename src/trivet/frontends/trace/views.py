@@ -69,10 +69,10 @@ def as_order(order: Any) -> str:
 
 
 def reading_order(x: TracedArray, order: Any) -> str:
-    """'C' or 'F'. The orders that go by memory are refused unless they come to the former."""
+    """'C' or 'F'. The others go by memory, and that of an argument is not traced."""
     if (letter := as_order(order)) in "CF":
         return letter
-    if not layouts.is_ordered(x.sizes, x.layout):
+    if x.ndim > 1:
         raise untraceable(f"order={order!r} depends on strides", "give order='C' or order='F'.")
     return "C"
 

@@ -15,7 +15,15 @@ from trivet.frontends.trace.dispatch import implements
 from trivet.frontends.trace.functions.creation import linspace
 from trivet.frontends.trace.functions.joins import concatenate
 from trivet.frontends.trace.functions.shapes import flip
-from trivet.frontends.trace.operands import as_axis, as_size, listed, spread_to, traced
+from trivet.frontends.trace.operands import (
+    as_axis,
+    as_size,
+    has_traced,
+    is_many,
+    listed,
+    spread_to,
+    traced,
+)
 from trivet.frontends.trace.places import invalid, untraceable
 from trivet.frontends.trace.views import moved
 from trivet.ir import dims
@@ -57,7 +65,7 @@ def pad(array: Any, pad_width: Any, mode: Any = "constant", **options: Any) -> T
 def _per_side(given: Any, rank: int) -> list[list[Any]]:
     """Broadcasts to a pair for each axis. A list keeps its items, whose sizes may be known."""
     rows = listed(given)
-    pairs = list(map(listed, rows)) if rows and listed(rows[0])[0] is not rows[0] else [rows]
+    pairs = list(map(listed, rows)) if any(map(is_many, rows)) else [rows]
     if len(pairs) not in (1, rank) or any(len(pair) not in (1, 2) for pair in pairs):
         raise invalid(f"{given} is not a pair for each of {rank} axes")
     return [[pair[0], pair[-1]] for pair in (pairs * rank)[:rank]]
@@ -66,13 +74,12 @@ def _per_side(given: Any, rank: int) -> list[list[Any]]:
 def _with_one_number(
     x: TracedArray, widths: list[tuple[Dim, ...]], settings: list[list[Any]]
 ) -> TracedArray | None:
-    fills = [traced(fill, x.dtype).parts for pair in settings for fill in pair]
-    if len({id(fill) for pair in settings for fill in pair}) != 1:
-        return None
-    if any(part.array is None for part in fills[0]):
+    """One op, if the same plain number is given for every side."""
+    fills = [fill for pair in settings for fill in pair]
+    if not fills or has_traced(fills) or any(fill is not fills[0] for fill in fills):
         return None
     before, after = zip(*widths, strict=True)
-    pairs = zip(x.parts, fills[0], strict=True)
+    pairs = zip(x.parts, traced(fills[0], x.dtype).parts, strict=True)
     return TracedArray(*(ops.pad(part, before, after, fill) for part, fill in pairs))
 
 

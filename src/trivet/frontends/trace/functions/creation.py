@@ -23,7 +23,7 @@ from trivet.frontends.trace.operands import (
     spread_to,
     traced,
 )
-from trivet.frontends.trace.places import invalid
+from trivet.frontends.trace.places import invalid, untraceable
 from trivet.frontends.trace.views import as_order, contiguous, in_order, moved, reshaped
 from trivet.ir import dims, dtypes
 from trivet.ir.builder import current
@@ -37,7 +37,7 @@ def full(
 ) -> TracedArray:
     _check_device(device)
     spread = spread_to(traced(fill_value, dtype), as_shape(shape))
-    return in_order(TracedArray(*spread.parts), order)
+    return in_order(TracedArray(*spread.parts, boxed=True), order)
 
 
 @implements(np.full_like)
@@ -92,7 +92,7 @@ def array(
     if copy is False and x is not object and not isinstance(object, np.ndarray):
         raise invalid("copy is False, but the array cannot be made without one")
     if copy or x.weak or x is not object:
-        x = in_order(TracedArray(*x.parts), order)
+        x = in_order(TracedArray(*x.parts, boxed=True), order)
     elif (letter := as_order(order or "K")) in "CF":
         x = contiguous(x, letter)
     return x if x.ndim >= ndmin else reshaped(x, (*[1] * (ndmin - x.ndim), *x.sizes))
@@ -135,7 +135,7 @@ def arange(
         raise invalid("a range's start, stop and step must each be one real number")
     natural = np.result_type(np.intp, *(bound.dtype for bound in bounds))
     if not has_traced([start, stop, step]) and (natural.kind != "i" or dtype is not None):
-        return traced(np.arange(start, stop, step, dtype))
+        return traced(np.arange(start, stop, step, dtype=dtype))
     first, last, gap = (traced(bound, natural).value for bound in bounds)
     span = slices.distance(bounds[0].value, bounds[1].value) if natural.kind == "i" else None
     count = _count(last - first if span is None else current().dims(span), gap)
@@ -195,7 +195,7 @@ def logspace(
     dtype: Any = None,
 ) -> TracedArray:
     if np.ndim(base):
-        raise invalid("a traced logspace takes one number as its base", "use base ** linspace.")
+        raise untraceable("np.logspace cannot be traced with many bases", "use base ** linspace.")
     return traced(np.power(base, linspace(start, stop, num, endpoint)), dtype)
 
 

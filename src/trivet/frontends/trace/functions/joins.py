@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -22,6 +21,7 @@ from trivet.frontends.trace.operands import (
     as_size,
     common_dtype,
     has_traced,
+    is_many,
     listed,
     size_of,
     spread_to,
@@ -109,7 +109,7 @@ def append(arr: Any, values: Any, axis: Any = None) -> TracedArray:
 def array_split(ary: Any, indices_or_sections: Any, axis: Any = 0) -> list[TracedArray]:
     x = traced(ary)
     axis = as_axis(axis, x.ndim)
-    if _is_list(indices_or_sections):
+    if is_many(indices_or_sections):
         bounds = [None, *indices_or_sections, None]
     else:
         count, size = _sections(indices_or_sections), x.sizes[axis]
@@ -120,7 +120,7 @@ def array_split(ary: Any, indices_or_sections: Any, axis: Any = 0) -> list[Trace
 
 @implements(np.split)
 def split(ary: Any, indices_or_sections: Any, axis: Any = 0) -> list[TracedArray]:
-    if _is_list(indices_or_sections):
+    if is_many(indices_or_sections):
         return array_split(ary, indices_or_sections, axis)
     x, count = traced(ary), _sections(indices_or_sections)
     axis = as_axis(axis, x.ndim)
@@ -128,10 +128,6 @@ def split(ary: Any, indices_or_sections: Any, axis: Any = 0) -> list[TracedArray
     subject = f"axis {axis}, which is split into {count} equal parts,"
     current().require(x.sizes[axis], "==", length * count, subject)
     return [indexing.narrowed(x, axis, n * length, length) for n in range(count)]
-
-
-def _is_list(item: Any) -> bool:
-    return isinstance(item, Sequence) or np.ndim(item) > 0
 
 
 def _sections(count: Any) -> int:

@@ -90,7 +90,6 @@ def quantile(
 
 @implements(np.percentile)
 def percentile(a: Any, q: Any, axis: Any = None, **options: Any) -> Any:
-    fractions = (
-        traced(q) / 100 if has_traced(q) else q / 100 if np.isscalar(q) else np.divide(q, 100)
-    )
-    return quantile(a, fractions, axis, **options)
+    if isinstance(q, list | tuple):
+        q = traced(q) if has_traced(q) else np.asarray(q)
+    return quantile(a, q / 100, axis, **options)

@@ -11,6 +11,8 @@ from trivet import ops
 from trivet.frontends.trace import indexing
 from trivet.frontends.trace.array import TracedArray, of_size
 from trivet.frontends.trace.dispatch import implements
+from trivet.frontends.trace.layouts import spread
+from trivet.frontends.trace.mapping import vmap
 from trivet.frontends.trace.operands import (
     as_axes,
     as_axis,
@@ -30,6 +32,9 @@ from trivet.ir.builder import current
 from trivet.ir.dims import Dim
 from trivet.ir.graph import Value
 from trivet.ops.contract import replaced
+
+_MOST_SLICES = 8
+"""A window up to this long is made of slices, and a longer one is gathered."""
 
 implements(np.shape)(lambda a: traced(a).shape)
 implements(np.ndim)(lambda a: traced(a).ndim)
@@ -161,7 +166,7 @@ def broadcast_arrays(*args: Any, subok: bool = False) -> tuple[TracedArray, ...]
 
 
 def _spread(x: TracedArray, shape: Sequence[Dim]) -> TracedArray:
-    return x.viewed(lambda base: spread_to(base, shape), None)
+    return x.viewed(lambda base: spread_to(base, shape), None, spread(x.sizes, x.layout, shape))
 
 
 @implements(np.flip)
@@ -188,8 +193,8 @@ def rot90(m: Any, k: Any = 1, axes: Any = (0, 1)) -> TracedArray:
 def sliding_window_view(
     x: Any, window_shape: Any, axis: Any = None, *, subok: bool = False
 ) -> TracedArray:
-    x, lengths = traced(x), as_shape(window_shape)
-    axes = range(x.ndim) if axis is None else [as_axis(n, x.ndim) for n in listed(axis)]
+    array, lengths = traced(x), as_shape(window_shape)
+    axes = range(array.ndim) if axis is None else [as_axis(n, array.ndim) for n in listed(axis)]
     if len(axes) != len(lengths):
         raise invalid(f"the window has {len(lengths)} sizes, for {len(axes)} axes")
 
@@ -198,19 +203,35 @@ def sliding_window_view(
             part = _windows(part, n, length)
         return part
 
-    return x.viewed(lambda base: base.each(windows), None)
+    return array.viewed(lambda base: base.each(windows), None)
 
 
 def _windows(x: Value, axis: int, length: Dim) -> Value:
     size = x.shape[axis]
     current().require(length, "<=", size, "the size of a window")
     count = size - length + 1
-    if isinstance(length, int) and 0 < length <= ops.concat.WIDEST:
+    if isinstance(length, int) and 0 < length <= _MOST_SLICES:
         shape = (*replaced(x.shape, axis, count), 1)
         cuts = [ops.reshape(ops.narrow(x, axis, n, count), shape) for n in range(length)]
         return ops.concat(cuts, -1)
     positions = ops.reshape(ops.iota(count), (count, 1)) + ops.iota(length)
     return ops.move_axis(ops.take(x, positions, axis), axis + 1, -1)
+
+
+@implements(np.apply_along_axis)
+def apply_along_axis(func1d: Any, axis: Any, arr: Any, *args: Any, **kwargs: Any) -> TracedArray:
+    x = traced(arr)
+    axis, rank = as_axis(axis, x.ndim), x.ndim - 1
+
+    def mapped(rows: TracedArray) -> Any:
+        if rows.ndim == 1:
+            return traced(func1d(rows, *args, **kwargs))
+        return vmap(mapped, [rows], {}, 0, 0)
+
+    y = mapped(moved(x, [axis], [rank]))
+    return (
+        moved(y, range(rank, y.ndim), range(axis, axis + y.ndim - rank)).snapshot().laid_out(None)
+    )
 
 
 @implements(np.real)

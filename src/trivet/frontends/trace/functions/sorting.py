@@ -2,20 +2,20 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from trivet import ops
-from trivet.frontends.trace import keys
 from trivet.frontends.trace.array import TracedArray
 from trivet.frontends.trace.dispatch import implements
+from trivet.frontends.trace.functions.borders import pad
 from trivet.frontends.trace.functions.gathers import picked, take
+from trivet.frontends.trace.indexing import checked
 from trivet.frontends.trace.operands import as_positions, common_dtype, traced
-from trivet.frontends.trace.places import invalid, untraceable
-from trivet.frontends.trace.views import flattened, on_axis
+from trivet.frontends.trace.places import invalid
+from trivet.frontends.trace.views import on_axis
 from trivet.ir import dims, dtypes
 from trivet.ir.builder import current
 from trivet.ir.graph import Value
@@ -129,15 +129,15 @@ def searchsorted(a: Any, v: Any, side: str = "left", sorter: Any = None) -> Trac
 
 @implements(np.digitize)
 def digitize(x: Any, bins: Any, right: bool = False) -> Any:
-    """The bins must be in ascending or in descending order, which is not checked."""
     edges, side = traced(bins), "left" if right else "right"
     if edges.is_complex or traced(x).is_complex:
         raise invalid("np.digitize takes no complex numbers")
-    if edges.sizes in ((0,), (1,)):
-        return searchsorted(edges, x, side)
-    falling = edges[-1] < edges[0]
-    found = searchsorted(np.where(falling, edges[::-1], edges), x, side)
-    return np.where(falling, edges.size - found, found)
+    rising = ~(edges[1:] < edges[:-1]).any()
+    found = searchsorted(np.where(rising, edges, edges[::-1]), x, side)
+    # Bins that neither rise nor fall give a position that fails the run.
+    falling = np.where((edges[1:] > edges[:-1]).any(), edges.size + 1, edges.size - found)
+    chosen = traced(np.where(rising, found, falling))
+    return TracedArray(checked(chosen.value, edges.sizes[0] + 1))
 
 
 @implements(np.interp)
@@ -150,69 +150,14 @@ def interp(
     if period is not None:
         at, knots, left, right = at % abs(period), knots % abs(period), None, None
         order = argsort(knots)
-        knots = np.pad(knots[order], 1, "wrap")
+        knots, heights = (pad(y[order], 1, "wrap") for y in (knots, heights))
         knots[0] -= abs(period)
         knots[-1] += abs(period)
-        heights = np.pad(heights[order], 1, "wrap")
     below = np.maximum(searchsorted(knots, at, "right") - 1, 0)
     above = np.minimum(below + 1, knots.size - 1)
-    run, offset = knots[above] - knots[below], at - knots[below]
+    early, late = at < knots[0], at > knots[-1]
+    run, offset = knots[above] - knots[below], np.where(early | late, 0, at - knots[below])
     slope = (heights[above] - heights[below]) / np.where(run == 0, 1, run)
     y = heights[below] + np.where((offset == 0) & ~np.isfinite(slope), 0, slope) * offset
-    y = np.where(at < knots[0], heights[0] if left is None else traced(left, heights.dtype), y)
-    return np.where(at > knots[-1], heights[-1] if right is None else traced(right, y.dtype), y)
-
-
-@implements(np.unique)
-def unique(
-    ar: Any,
-    return_index: bool = False,
-    return_inverse: bool = False,
-    return_counts: bool = False,
-    axis: Any = None,
-    *,
-    equal_nan: bool = True,
-    sorted: bool = True,
-) -> Any:
-    given = traced(ar)
-    if axis is not None and given.ndim > 1:
-        raise untraceable("np.unique along an axis cannot be traced", "use np.lexsort.")
-    x = flattened(given)
-    order = _order(_keys(x), 0)
-    starts = _starts(picked(x, order, 0), equal_nan)
-    firsts = ops.take(order, keys.true_positions(starts), 0)
-    groups = ops.cumulate(ops.convert(starts, dtypes.i64), ops.SUM, 0) - 1
-    none, ones = ops.full(firsts.shape, 0, dtypes.i64), ops.full(x.sizes, 1, dtypes.i64)
-    extras = [
-        (return_index, firsts),
-        (return_inverse, ops.reshape(ops.scatter(ones, groups, [order], [None]), given.sizes)),
-        (return_counts, ops.scatter(none, ones, [groups], [None], ops.SUM)),
-    ]
-    results = picked(x, firsts, 0), *(TracedArray(extra) for asked, extra in extras if asked)
-    return results if len(results) > 1 else results[0]
-
-
-def _starts(x: TracedArray, equal_nan: bool) -> Value:
-    """Which elements of a sorted vector differ from the one before. The first does."""
-    before = x.each(lambda part: ops.views.cut(ops.pad(part, [1], [0]), x.sizes))
-    pairs = zip(x.parts, before.parts, strict=True)
-    same = functools.reduce(ops.bit_and, [ops.equal(*pair) for pair in pairs])
-    if equal_nan:
-        nans = (functools.reduce(ops.bit_or, map(ops.is_nan, y.parts)) for y in (x, before))
-        same = ops.bit_or(same, ops.bit_and(*nans))
-    return ops.bit_or(ops.bit_not(same), ops.equal(ops.iota(x.sizes[0]), 0))
-
-
-@implements(np.isin)
-def isin(
-    element: Any,
-    test_elements: Any,
-    assume_unique: bool = False,
-    invert: bool = False,
-    *,
-    kind: Any = None,
-) -> Any:
-    x, table = traced(element), sort(test_elements, None)
-    found = searchsorted(table, x)
-    present = (found < table.size) & (take(np.pad(table, (0, 1)), found) == x)
-    return ~present if invert else present
+    y = np.where(early, heights[0] if left is None else traced(left, heights.dtype), y)
+    return np.where(late, heights[-1] if right is None else traced(right, y.dtype), y)
