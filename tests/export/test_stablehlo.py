@@ -46,8 +46,9 @@ def check(build, dynamic=False, **feeds):
 either_way = pytest.mark.parametrize("dynamic", [False, True], ids=["fixed", "free"])
 
 
-def test_every_op_but_a_host_step_has_a_rule():
-    assert {op for op, _ in ENTRIES.values()} - rules.RULES.keys() == {"host"}
+def test_every_op_has_a_rule_or_a_decomposition_but_those_that_may_run_in_python():
+    plain = {op for op, attributes in ENTRIES.values() if "decomposition" not in attributes}
+    assert plain - rules.RULES.keys() == {"extension", "host"}
 
 
 @either_way

@@ -213,3 +213,12 @@ def test_a_traced_function_is_not_traced_again_to_be_loaded():
     program = trivet.trace(lambda x: calls.append(x) or x + 1, np.zeros(2))
     (y,) = load(program).run({"x": np.ones(2)}).values()
     assert y.tolist() == [2, 2] and len(calls) == 1
+
+
+def test_an_extension_shows_as_one_with_its_options_and_its_lowering():
+    scaled = trivet.Extension("scaled", lowering=lambda x, by: x * by)
+    opaque = trivet.Extension("opaque", np.sort)
+    first, second = trivet.trace(lambda x: opaque(scaled(x, by=3)), np.zeros(2)).instructions
+    assert (first.op, first.attributes["options"]) == ("extension", (("by", 3),))
+    assert first.programs["lowering"].instructions[-1].op == "multiply"
+    assert second.attributes == {"options": (), "lowering": None, "name": "opaque"}

@@ -14,7 +14,7 @@ from trivet.ir.builder import define, require
 from trivet.ir.dims import Dim, Operation, Polynomial, Symbol
 from trivet.ir.dtypes import DType
 from trivet.ir.graph import Graph, Module, Node, TensorType, Value
-from trivet.runtime.executable import TensorSpec
+from trivet.runtime.executable import Signature, TensorSpec
 from trivet.view.bounds import Bounds
 from trivet.view.program import Attributes, Instruction, Origin, Program, Slot
 from trivet.view.shapes import Context
@@ -37,9 +37,8 @@ def describe(module: Module, origin: Origin) -> Program:
             if isinstance(declared, Symbol):
                 solved[declared] = size
                 if size is declared:
-                    formulas.name(
-                        declared, parameter.axis_names[axis] or f"{parameter.name}_{axis}"
-                    )
+                    label = parameter.axis_names[axis]
+                    formulas.name(declared, label or f"{parameter.name}_{axis}")
     guards = [Guard(1, "<=", formulas(n)) for n in solved.values() if not isinstance(n, int)]
     for guard in module.guards:
         left, right = dims.substitute(guard.left, solved), dims.substitute(guard.right, solved)
@@ -50,13 +49,11 @@ def describe(module: Module, origin: Origin) -> Program:
     context = Context(shapes, tuple(dict.fromkeys(guards)))
     listing = _Listing(graph, formulas, Bounds(module.symbols), context)
     program = listing.program(list(inputs.values()), module.output_types)
-    declared_inputs = module.declared.inputs + module.declared.defaults if module.declared else ()
+    signature = module.declared or Signature((), ())
     return replace(
         program,
-        inputs=_named(program.inputs, list(inputs), declared_inputs),
-        outputs=_named(
-            program.outputs, module.output_names, module.declared.outputs if module.declared else ()
-        ),
+        inputs=_named(program.inputs, list(inputs), signature.inputs + signature.defaults),
+        outputs=_named(program.outputs, module.output_names, signature.outputs),
         guards=tuple(context.guards),
         _pinned=Attributes(module.pinned),
         _origin=origin,

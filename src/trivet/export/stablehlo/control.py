@@ -9,20 +9,6 @@ from trivet.export.stablehlo.rules import Step, inline, rule
 from trivet.export.stablehlo.views import along, updated
 from trivet.export.stablehlo.writer import Tensor
 
-_COMPLEX = "sqrt exp expm1 log log1p sinh cosh tanh asin acos acosh atanh"
-
-
-@rule("gelu", "softmax", "normalize", "attention", "dequantize")
-@rule("atan2", "cbrt", "erfc", "hypot", "fixed_power")
-@rule(*(f"complex_{name}" for name in _COMPLEX.split()))
-def _composite(step: Step, *operands: Tensor) -> Sequence[Tensor]:
-    return inline(step.writer, step["decomposition"], operands)
-
-
-@rule("extension")
-def _extension(step: Step, *operands: Tensor) -> Sequence[Tensor]:
-    return inline(step.writer, step["lowering"], operands)
-
 
 @rule("bind")
 def _bind(step: Step, x: Tensor) -> Tensor:

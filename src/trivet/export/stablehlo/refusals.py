@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from trivet.errors import UnsupportedError
-from trivet.export.stablehlo.rules import RULES
+from trivet.export.stablehlo.rules import RULES, definition
 from trivet.export.stablehlo.syntax import is_static
 from trivet.view.program import Instruction, Program
 
@@ -28,6 +28,8 @@ def check(program: Program) -> None:
         origins.setdefault((subject, reason), {}).update(dict.fromkeys(step.origins[:1]))
     lines = [f"{subject} {reason}{_where(list(at))}" for (subject, reason), at in origins.items()]
     fixes = [_FIXES[reason] for _, reason in origins]
+    if program.guards and _FIXES[_DATA] in fixes:
+        fixes.append("if that size follows from a free axis, give the shapes of the inputs")
     for role, specs in (("input", program.inputs), ("output", program.outputs)):
         if others := [spec.name for spec in specs if not spec.is_numeric]:
             lines += [f"{role} {name!r} is not a tensor of numbers" for name in others]
@@ -45,14 +47,11 @@ def _obstacles(program: Program) -> Iterator[tuple[Instruction, str]]:
         return all(x.kind == "exact" for slot in slots for x in program.slots[slot].extents)
 
     for step in program.instructions:
-        attributes = step.attributes
-        if step.op == "extension" and attributes["lowering"] is None:
-            yield step, _EXTENSION
-        elif step.op not in RULES:
-            yield step, _HOST if step.op == "host" else _UNKNOWN
+        if step.op not in RULES and definition(step) is None:
+            yield step, {"extension": _EXTENSION, "host": _HOST}.get(step.op, _UNKNOWN)
         elif are_exact(step.input_slots) and not are_exact(step.output_slots):
             yield step, _DATA
-        elif not is_static(attributes.get("window_dimensions", ())):
+        elif not is_static(step.attributes.get("window_dimensions", ())):
             yield step, _WINDOW
         for nested in step.programs.values():
             yield from _obstacles(nested)

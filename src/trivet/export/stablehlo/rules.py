@@ -49,6 +49,12 @@ def rule(*ops: str) -> Callable[[_R], _R]:
     return register
 
 
+def definition(instruction: Instruction) -> Program | None:
+    """What a composite or an extension is in other ops. It needs no rule of its own."""
+    programs = instruction.programs
+    return programs.get("decomposition") or programs.get("lowering")
+
+
 def types_of(program: Program, slots: Sequence[int]) -> list[Type]:
     return [(program.slots[slot].dtype, program.slots[slot].shape) for slot in slots]
 
@@ -58,11 +64,13 @@ def inline(writer: Writer, program: Program, inputs: Sequence[Tensor]) -> list[T
     values = dict(zip(program.input_slots, inputs, strict=True))
     for instruction in program.instructions:
         types = types_of(program, instruction.output_slots)
+        operands = [values[slot] for slot in instruction.input_slots]
         results: Tensor | Sequence[Tensor]
         if all(0 in shape for _, shape in types):  # many ops refuse to give nothing
             results = [writer.full(type, 0) for type in types]
+        elif (defined := definition(instruction)) is not None:
+            results = inline(writer, defined, operands)
         else:
-            operands = [values[slot] for slot in instruction.input_slots]
             results = RULES[instruction.op](Step(writer, instruction, types), *operands)
         listed = [results] if isinstance(results, Tensor) else results
         values.update(zip(instruction.output_slots, listed, strict=True))
