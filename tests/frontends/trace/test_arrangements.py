@@ -196,3 +196,11 @@ def test_padding_to_match_gives_the_very_same_size():
 def test_a_mistake_is_an_error(mistake):
     with pytest.raises(trivet.Error):
         trivet.jit(mistake, target="reference")(sample((4, 6)), INDICES[:4].copy())
+
+
+def test_a_free_size_is_never_given_to_a_plain_array():
+    free = {"free_axes": {"x": 0}, "target": "reference"}
+    with pytest.raises(trivet.TraceError, match="like=x"):
+        trivet.jit(lambda x: np.zeros(x.shape, dtype=float), **free)(np.ones(3))
+    with pytest.raises(ValueError, match="negative"):
+        trivet.jit(lambda x: np.zeros(x.shape, like=None), **free)(np.ones(3))

@@ -11,10 +11,10 @@ from trivet.frontends.trace.namespace import NAMESPACE
 FUNCTIONS = """
     all any arange argmax argmin argsort asarray astype broadcast_arrays broadcast_to can_cast clip
     concat count_nonzero diff empty empty_like expand_dims eye flip full full_like imag linspace
-    matrix_transpose max mean meshgrid min moveaxis nonzero unique_all unique_counts unique_inverse unique_values
-    ones ones_like permute_dims prod real
+    matrix_transpose max mean meshgrid min moveaxis nonzero ones ones_like permute_dims prod real
     repeat reshape result_type roll round searchsorted sort squeeze stack std sum take
-    take_along_axis tensordot tile tril triu var where zeros zeros_like
+    take_along_axis tensordot tile tril triu unique_all unique_counts unique_inverse unique_values
+    var where zeros zeros_like
 """
 """Those of the 2024 standard that NumPy 2.0 has, but for ufuncs and questions about dtypes."""
 

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from trivet.frontends.trace import dispatch
-from trivet.frontends.trace.array import TracedArray
+from trivet.frontends.trace.array import TracedArray, settled
 from trivet.frontends.trace.operands import traced
 from trivet.frontends.trace.places import located
 from trivet.ir.builder import innermost
@@ -40,7 +40,7 @@ def _tracing(plain: Callable[..., Any], tracing: Callable[..., Any] | None = Non
     """A function that gives a traced array, though it may have no traced argument."""
 
     def by_table(*args: Any, **kwargs: Any) -> Any:
-        return dispatch.call_function(plain, args, kwargs)
+        return settled(dispatch.call_function(plain, args, kwargs), (args, [*kwargs.values()]))
 
     inside = located(tracing or by_table)
 
