@@ -88,3 +88,30 @@ def test_a_history_that_no_derivative_reads_is_not_kept():
 
     plan = trivet.grad(trivet.jit(walk)).explain(VECTOR)
     assert plan.memory.scratch < 1000 * VECTOR.nbytes / 10
+
+
+def test_a_complex_chain_is_one_kernel():
+    z = np.resize(MATRIX[0] + 1j * MATRIX[1], 2000)
+    assert len(planned(lambda z: z / (z + 1) * np.exp(z), z)) == 1
+
+
+def summed_in_order(column):
+    """As docs/numerics.md says, in NumPy's one-by-one sums."""
+    blocks = np.pad(column, (0, -len(column) % 4096)).reshape(-1, 256, 16)
+    lanes = blocks.cumsum(1)[:, -1].cumsum(0)[-1]
+    for half in (8, 4, 2, 1):
+        lanes = lanes[:half] + lanes[half:]
+    return lanes[0]
+
+
+@pytest.mark.parametrize("threads", [1, 3])
+@pytest.mark.parametrize(
+    ("shape", "axis", "op"),
+    [((70001, 1), 0, "reduce_window"), ((2, 65536), 1, "reduce_window"), ((4133, 3), 0, "reduce")],
+)
+def test_long_and_narrow_sums_keep_their_order(shape, axis, op, threads):
+    x = RANDOM.standard_normal(shape).astype(np.float32)
+    compiled = trivet.jit(lambda x: (x * x * x).sum(axis), threads=threads)
+    wanted = np.apply_along_axis(summed_in_order, axis, x * x * x)
+    assert compiled(x).tobytes() == wanted.tobytes()
+    assert op in compiled.explain(x).steps[0].ops

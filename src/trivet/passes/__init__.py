@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from trivet.ir.graph import Graph, Module
 from trivet.ir.verifier import verify
-from trivet.passes import algebra, layout, narrowing, quantized, recovery, weights
+from trivet.passes import algebra, layout, narrowing, quantized, recovery, sums, weights
 from trivet.passes.expansion import expand
 from trivet.passes.fusion import fuse
 from trivet.passes.hoisting import hoist
@@ -17,7 +17,9 @@ STAGES: dict[str, Callable[[Graph], Graph]] = {
     "expanded": expand,
     "recovered": lambda graph: rewrite(quantized.recover(graph), recovery.RULES, weights.RULES),
     "simplified": lambda graph: hoist(
-        rewrite(narrowing.narrowed(graph), algebra.RULES, layout.RULES, weights.EXACT_RULES)
+        rewrite(
+            narrowing.narrowed(graph), algebra.RULES, layout.RULES, sums.RULES, weights.EXACT_RULES
+        )
     ),
     "fused": fuse,
 }

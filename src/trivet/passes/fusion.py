@@ -13,9 +13,10 @@ from typing import NamedTuple
 
 from trivet import ops
 from trivet.ir.graph import Graph, Node, Role, Value
+from trivet.ir.indices import Shape
 from trivet.ops.views import Permutation
 from trivet.passes.copies import Recipe, recipes
-from trivet.passes.groups import LIGHT, fused, make_fused
+from trivet.passes.groups import LIGHT, fused, is_stack, make_fused
 from trivet.passes.operands import is_prologue, stored_for
 from trivet.passes.rewriter import decompose
 
@@ -79,6 +80,7 @@ def _assign(graph: Graph) -> dict[Node, list[Node]]:
     depth: dict[Value, int] = defaultdict(int)
     members: dict[Node, list[Node]] = {}
     anchored: set[Node] = set()
+    alike: dict[tuple[Node, Shape], Node] = {}
     for node in reversed(graph.nodes):
         if node.op.role in _ALONE:
             members[node] = [node]
@@ -92,8 +94,7 @@ def _assign(graph: Graph) -> dict[Node, list[Node]]:
             if node.op.role not in LIGHT:
                 anchored.add(root)
         for position, operand in enumerate(node.inputs):
-            step = () if node.op.role is Role.ELEMENTWISE else ((node, position),)
-            uses[operand].update((_Use(use.root, use.path + step), None) for use in found)
+            uses[operand].update((_through(use, node, position, alike), None) for use in found)
             depth[operand] = max(depth[operand], level + 1)
     fixed = {*graph.outputs, *(x for n in graph.nodes if n.op.role in _ALONE for x in n.inputs)}
     for root in [root for root in members if root.op.role in LIGHT and root not in anchored]:
@@ -101,6 +102,20 @@ def _assign(graph: Graph) -> dict[Node, list[Node]]:
         if not others and root.output not in fixed and is_prologue(members[root], use.path):
             members[use.root] += members.pop(root)
     return {root: nodes[::-1] for root, nodes in members.items()}
+
+
+def _through(use: _Use, node: Node, position: int, alike: dict[tuple[Node, Shape], Node]) -> _Use:
+    """How a group that reads a node's result reads one of its operands.
+
+    The parts of a stack, such as a complex number's, are all read at one index.
+    """
+    if node.op.role is Role.ELEMENTWISE:
+        return use
+    if is_stack(node):
+        position = 0
+    elif node.op is ops.reshape and use.path and is_stack(stack := use.path[-1][0]):
+        node = alike.setdefault((stack, node.inputs[0].shape), node)
+    return _Use(use.root, (*use.path, (node, position)))
 
 
 def _joins(node: Node, uses: Sequence[_Use], anchored: set[Node], recipe: Recipe | None) -> bool:
@@ -121,6 +136,9 @@ def _repeats(reader: Node, position: int) -> bool:
         return position == 0
     if reader.op is ops.pad:
         return position == 1
+    if reader.op is ops.reduce_window:
+        counts = zip(reader["window"], reader.output.shape, strict=True)
+        return not all(1 in pair for pair in counts)
     return reader.op is ops.broadcast or reader.op.role in (Role.WINDOW, Role.CONTRACTION)
 
 
@@ -148,6 +166,11 @@ def _needed_in_memory(graph: Graph) -> set[Value]:
             needed.update(stored_for(node))
         elif role is not Role.ELEMENTWISE and not isinstance(node.op, Permutation):
             needed.update(epilogue.intersection(node.inputs))  # these cost less on the tile
+        if node.op is ops.cumulate and node["axis"] == node.output.rank - 1:
+            # It takes one element at a time, and what is around it is better done in vectors.
+            maker = node.inputs[0].node
+            needed.add(node.output)
+            needed.update(node.inputs if maker and maker.op.role is Role.ELEMENTWISE else ())
         if role is Role.REDUCTION and (rows := node.inputs[0].made_by(ops.reshape)):
             # Rows that run through several turned axes, as a group norm's do, would be gathered.
             turned = rows.inputs[0].made_by(ops.transpose)

@@ -15,6 +15,15 @@ from trivet.ir.printer import format_constant, format_graph
 
 LIGHT = (Role.VIEW, Role.ELEMENTWISE)
 """The roles of nodes that are computed wherever they are read."""
+_MOST_STACKED = 3
+
+
+def is_stack(node: Node) -> bool:
+    """Whether it joins a few parts along a last axis of 1, which a kernel can take at once."""
+    few = node.op is ops.concat and len(node.inputs) <= _MOST_STACKED
+    return (
+        few and node["axis"] == node.output.rank - 1 and node.output.shape[-1] == len(node.inputs)
+    )
 
 
 class Fused(Contract):

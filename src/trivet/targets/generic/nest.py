@@ -109,8 +109,9 @@ def for_each(
             element(site, (*row, *indices.unflatten(first + site.lane, inner)))
 
         if isinstance(length, int) and length <= _SHORT and whole:
+            site = kernel.site()
             for position in range(length):
-                at(kernel.site(), position)
+                at(kernel.site() if site.given else site, position)
         elif isinstance(length, int) and whole and cuts is not None and width > 1:
             inside = [cut for cut in cuts if 0 < cut < length]
             for start, stop in pairwise([0, *(inside if len(inside) <= _CUTS else ()), length]):

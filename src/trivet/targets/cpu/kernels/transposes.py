@@ -16,7 +16,7 @@ from trivet.ir.graph import Value
 from trivet.kir import nodes
 from trivet.kir.nodes import Expr
 from trivet.ops.contract import replaced
-from trivet.passes.groups import Group
+from trivet.passes.groups import Group, is_stack
 from trivet.plan.providers import Lowering, Query
 from trivet.targets.cpu.kernels.panels import transpose
 from trivet.targets.cpu.kernels.unit import VectorUnit
@@ -114,14 +114,23 @@ class _Transposes:
 
     def _compute(self, left: Dim, count: Dim) -> None:
         """Leaves some columns in the square."""
+        stacks = any(map(is_stack, self.kernel.group.graph.nodes))
 
         def columns(site: Site) -> None:
             row = indices.unflatten(self.top + site.lane, self.down)
-            with self.k.loop(0, count, "column") as n:
+
+            def compute(n: Dim) -> None:
                 column = self.k.named(left + n, "column", below=self.columns)
                 index = (*self.matrix, *row, *indices.unflatten(column, self.across))
                 elements = self.k.broadcast(site.read(self.value, index), self.width)
                 self.k.store(self.square, n * self.width, elements)
+
+            if isinstance(count, int) and count <= _SHORT and stacks:
+                for number in range(count):  # so what the parts share is worked out once
+                    compute(number)
+                return
+            with self.k.loop(0, count, "column") as n:
+                compute(n)
 
         self._either(self.height, self.rows, columns)
 
