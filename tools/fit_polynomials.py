@@ -217,6 +217,12 @@ def module_lines() -> Iterator[str]:
             high = nearest(constant(), dtype)
             yield f"    {dtype}: {(high, nearest(constant() - high, dtype))},"
         yield "}"
+    yield "# What those two leave."
+    yield "HALF_PI_REST = {"
+    for dtype in PRECISION:
+        rest = mp.pi / 2 - nearest(mp.pi / 2, dtype)
+        yield f"    {dtype}: {nearest(rest - nearest(rest, dtype), dtype)!r},"
+    yield "}"
 
     yield "\n# The least float whose exponential is normal."
     yield "LOG_SMALLEST_NORMAL = {"

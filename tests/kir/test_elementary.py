@@ -227,12 +227,20 @@ def test_flushed_exp_makes_no_subnormal_on_the_way(dtype, monkeypatch):
 
 @pytest.mark.parametrize("dtype", [dtypes.f32, dtypes.f64], ids=str)
 @pytest.mark.parametrize("name", [*CASES, "power", "flushed_exp"])
-def test_functions_are_straight_line_code_on_vectors(name, dtype):
+def test_functions_have_no_loop_and_work_on_vectors(name, dtype):
     k, vector = KernelBuilder(name), nodes.Type(dtype, 8)
     operands = [k.fresh(vector) for _ in range(2 if name == "power" else 1)]
     assert getattr(elementary, name)(k, *operands).type == vector
-    for statement in k.statements():
-        assert isinstance(statement, nodes.Let)
-        if statement.op in semantics.OPS:
+    branching = (nodes.If, nodes.Assign, nodes.Read) if name in ("sin", "cos", "tan") else ()
+    for statement in nodes.walk(k.statements()):
+        assert isinstance(statement, (nodes.Let, *branching))
+        if isinstance(statement, nodes.Let) and statement.op in semantics.OPS:
             (type,) = {operand.type for operand in statement.operands}
             assert type.dtype in semantics.OPS[statement.op].accepts
+
+
+@each_float
+def test_a_huge_angle_changes_no_other_lane(dtype):
+    x = np.random.default_rng(0).uniform(-3e4, 3e4, 500).astype(dtype)
+    beside = apply(elementary.sin, np.append(x, dtype(1e30)))
+    assert_same_bits(beside[:-1], apply(elementary.sin, x))

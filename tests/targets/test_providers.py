@@ -230,6 +230,13 @@ def long_columns(s):
     return epilogue(s, ops.reduce(x, s.pick((ops.SUM, ops.SUM, ops.MAX, ops.MIN)), [1]))
 
 
+def narrow_columns(s):
+    dtype = s.pick(data.in_order(dtypes.NUMBER)) if s.chance(0.3) else f32
+    shape = s.size((1, 3)), s.size((33, 48, 100, 4096, 4133)), s.pick((2, 3))
+    x = s.tensor(dtype, shape) + s.tensor(dtype, shape[s.pick((0, 2)) :])
+    return epilogue(s, ops.reduce(x, s.pick((ops.SUM, ops.SUM, ops.MAX, ops.MIN)), [1]))
+
+
 def pool(s):
     x = s.tensor(some_float(s), (s.size(SMALL), s.size(MEDIUM), s.size(VECTOR_EDGES)))
     padded, *window = sliding(s, x, range(3))
@@ -307,6 +314,7 @@ FAMILIES = {  # how many cases to draw, and the provider that each tier must giv
     short_rows: (3, "rows"),
     column_reduction: (5, None),
     long_columns: (5, "columns"),
+    narrow_columns: (4, "narrow_columns"),
     pool: (4, None),
     transposed: (5, "transposes"),
     interleaved: (4, "transposes"),

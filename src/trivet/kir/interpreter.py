@@ -51,7 +51,7 @@ def interpret(kernel: Kernel, arrays: Sequence[Array], scalars: Mapping[Symbol, 
 def apply(function: Callable[..., Expr], *arrays: Array) -> Array:
     """What `function(k, *operands)` computes for each element of arrays of one shape."""
     k, machine = KernelBuilder("function"), _Machine({})
-    operands = [k.fresh(Type(dtypes.from_numpy(array.dtype))) for array in arrays]
+    operands = [k.fresh(Type(dtypes.from_numpy(array.dtype), array.size)) for array in arrays]
     machine.values.update(zip(operands, (array.reshape(-1) for array in arrays), strict=True))
     result = function(k, *operands)
     machine.run(k.statements())

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from trivet.kir.builder import KernelBuilder
 from trivet.kir.nodes import Expr
 
-NUMERICS_VERSION = 2
+NUMERICS_VERSION = 3
 SUM_LANES = 16
 SUM_BLOCK = 4096
 CONTRACTION_BLOCK = 256

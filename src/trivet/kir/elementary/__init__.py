@@ -1,4 +1,4 @@
-"""The math library: kernel IR at any vector width, which has no loop except in `iterated`."""
+"""The math library: kernel IR at any vector width, whose lanes never affect each other."""
 
 from trivet.kir.elementary.error_function import erf
 from trivet.kir.elementary.exponential import exp, expm1, flushed_exp, logistic, tanh

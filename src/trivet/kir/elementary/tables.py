@@ -18,6 +18,11 @@ TWO_THIRDS = {
     f32: (0.6666666865348816, -1.9868215517249155e-08),
     f64: (0.6666666666666666, 3.700743415417188e-17),
 }
+# What those two leave.
+HALF_PI_REST = {
+    f32: -1.7151245100058819e-15,
+    f64: -1.4973849048591698e-33,
+}
 
 # The least float whose exponential is normal.
 LOG_SMALLEST_NORMAL = {

@@ -5,14 +5,24 @@ from __future__ import annotations
 import itertools
 import math
 
+from trivet.ir import dtypes
 from trivet.kir.builder import KernelBuilder
 from trivet.kir.elementary import tables
 from trivet.kir.elementary.floats import layout_of, polynomial, significand, with_sign_of
-from trivet.kir.elementary.pairs import Pair, full_product, ordered_two_sum, pair_product
+from trivet.kir.elementary.pairs import (
+    Pair,
+    full_product,
+    ordered_two_sum,
+    pair_product,
+    two_product,
+    two_sum,
+)
 from trivet.kir.nodes import Expr
 
 # The significand uses up one word, and cancellation near a multiple of pi/2 another.
 _WINDOW_WORDS = 3
+_NEAR = {dtypes.f32: 2.0**15, dtypes.f64: 2.0**30}
+"""Below this, three floats hold enough of pi/2."""
 
 
 def sin(k: KernelBuilder, x: Expr) -> Expr:
@@ -62,17 +72,34 @@ def _shifted_sine(k: KernelBuilder, x: Expr, quarter_turns: Expr | int) -> Expr:
 
 def _in_quadrant(k: KernelBuilder, x: Expr) -> tuple[Expr, Expr, Expr]:
     """q, sin(r) and cos(r) for x = q pi/2 + r, which must not be negative."""
-    quadrant, reduced = _reduce(k, x)
-    small = x < 1
-    r, r_low = k.select(small, x, reduced.high), k.select(small, 0, reduced.low)
+    turns, near = _reduce_near(k, x)
+    found = [k.variable(part) for part in (turns, *near)]
+    far = x >= _NEAR[x.dtype]
+    with k.when(k.any(far)):
+        turns, angle = _reduce_far(k, x)
+        for cell, part in zip(found, (turns, *angle), strict=True):
+            cell.value = k.select(far, part, cell.value)
+    quadrant, r, r_low = (cell.value for cell in found)
     square = r * r
     sine = r + k.fma(r * square, polynomial(k, square, tables.SIN[x.dtype]), r_low)
     cosine = 1 + k.fma(square, polynomial(k, square, tables.COS[x.dtype]), -r * r_low)
-    return k.select(small, 0, quadrant), sine, cosine
+    return quadrant, sine, cosine
 
 
-def _reduce(k: KernelBuilder, x: Expr) -> tuple[Expr, Pair]:
-    """A quadrant q and an angle r with x = q pi/2 + r modulo 2 pi, for x >= 1 (Payne and Hanek)."""
+def _reduce_near(k: KernelBuilder, x: Expr) -> tuple[Expr, Pair]:
+    """A quadrant q and an angle r with x = q pi/2 + r modulo 2 pi (Cody and Waite)."""
+    layout, (first, second) = layout_of(x.dtype), tables.HALF_PI[x.dtype]
+    rounder = 1.5 * 2.0**layout.fraction_bits
+    shifted = k.fma(x, 2 / math.pi, rounder)
+    back = rounder - shifted
+    product = two_product(k, back, second)
+    high, lost = two_sum(k.fma(back, first, x), product.high)  # that multiply-add is exact
+    low = k.fma(back, tables.HALF_PI_REST[x.dtype], lost + product.low)
+    return shifted.bitcast(layout.unsigned), Pair(high, low)
+
+
+def _reduce_far(k: KernelBuilder, x: Expr) -> tuple[Expr, Pair]:
+    """The same for any x from 1 up (Payne and Hanek)."""
     layout = layout_of(x.dtype)
     turn = _fraction_of_turn(k, x)
     quadrant = (turn.high + (1 << (layout.bits - 3))) >> (layout.bits - 2)
