@@ -23,7 +23,7 @@ _COLUMNS = 16
 """The length that suits the last, and the fewest columns that keep a matrix product busy."""
 _LARGEST_PRIME = 61
 """That may be the length of any stage."""
-_SHORT, _SHORT_REAL, _SHORT_PRIME = 32, 128, 512
+_SHORT, _SHORT_REAL, _SHORT_PRIME = 32, 256, 512
 """Up to these lengths, one matrix product beats the other ways."""
 _TABULATED = 1 << 20
 """The most roots of unity in a table that is a constant of the model."""
@@ -98,7 +98,7 @@ def _radices(n: int) -> list[int]:
     return [*sorted(radices[1:], reverse=True), radices[0]]
 
 
-def _by_matrix(x: Value, sign: int, n: Dim, bins: Dim) -> Value:
+def _by_matrix(x: Value, sign: int, n: int, bins: Dim) -> Value:
     *batch, parts, _ = x.shape
     roots = _table(n, bins, n, sign, x)
     rows = ops.concat([roots, _times_i(roots)], 0) if parts == 2 else roots

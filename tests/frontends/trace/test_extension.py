@@ -156,6 +156,7 @@ def closed_over(x):
         (gradient_of(derivative=lambda _, __, ds: cube(*ds)), "cube has no transpose"),
         (gradient_of(types=lambda x: ((3,), float)), "has no shape"),
         (gradient_of(types=lambda x: x > 0, lowering=np.sin), "must give <traced bool"),
+        (gradient_of(lowering=lambda x: x[x > 0]), "size depends on data"),
         (trivet.grad(closed_over), "pass it as an operand"),
         (lambda x: running(x, scale=[1]), "cannot be hashed"),
         (lambda x: trivet.Extension("op"), "no definition"),

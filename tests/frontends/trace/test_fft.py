@@ -57,7 +57,7 @@ def test_every_form_gives_numpys_result(dtype):
 
 def test_every_kind_of_length_is_right_to_a_few_ulp():
     compiled = trivet.jit(there_and_back, target="reference")
-    for n in (1, 2, 33, 130, 131, 37 * 41, 1009, 2 * 521, 6000):
+    for n in (1, 2, 33, 260, 261, 37 * 41, 1009, 2 * 521, 6000):
         assert_close(compiled(x := sample((2, n))), there_and_back(x))
 
 

@@ -39,6 +39,7 @@ PRODUCTS = [
     (np.inner, (2, 3), (4, 3)),
     (np.outer, (2, 3), (4,)),
     (np.vecdot, (2, 1, 3), (4, 3)),
+    (lambda a, b: np.vecdot(a, b, axis=0), (3, 2), (3, 1)),
     (np.tensordot, (2, 3, 4), (3, 4, 5)),
     (lambda a, b: np.tensordot(a, b, ([0, -1], [2, 0])), (2, 3, 4), (4, 3, 2)),
     (lambda a, b: np.tensordot(a, b, (0, 1)), (2, 3), (4, 2)),

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any
 
@@ -10,7 +11,7 @@ import numpy as np
 from trivet.api.tracing.function import Function, jit
 from trivet.frontends.trace.functions.einsum import Equation, evaluate, parse
 from trivet.frontends.trace.functions.einsum import einsum as of_traced
-from trivet.frontends.trace.places import located
+from trivet.frontends.trace.places import invalid, located
 from trivet.ir.builder import innermost
 
 _MOST_EQUATIONS = 256
@@ -23,12 +24,17 @@ def einsum(*arguments: Any, optimize: Any = True) -> Any:
     """
     if innermost() is not None:
         return located(of_traced)(*arguments)
+    operands: Sequence[Any]
     if arguments and type(arguments[0]) is str:
-        function, operands = _of_subscripts(arguments[0], len(arguments) - 1), [*arguments[1:]]
+        function, operands = _of_subscripts(arguments[0], len(arguments) - 1), arguments[1:]
     else:
-        equation, (*operands,) = parse(arguments)
+        equation, operands = parse(arguments)
         function = _of_equation(equation)
-    return function(*map(np.asanyarray, operands))
+    try:
+        arrays = list(map(np.asanyarray, operands))
+    except ValueError as error:
+        raise invalid(f"an operand of einsum is no array ({error})") from None
+    return function(*arrays)
 
 
 @lru_cache(_MOST_EQUATIONS)

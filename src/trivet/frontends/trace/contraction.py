@@ -105,7 +105,7 @@ class _Network:
             chosen = [terms[n] for n in sorted(step)]
             terms = [term for n, term in enumerate(terms) if n not in step]
             while len(chosen) > 1:
-                a, b, *others = *chosen, *terms
+                a, b, *others = chosen + terms
                 chosen[:2] = [self._pair(a, b, self._needed(others), last=not others)]
             terms += chosen
         return TracedArray(*self._arranged(terms[0], self.output))

@@ -169,7 +169,8 @@ def call_ufunc(
 def _apply(
     ufunc: np.ufunc, operands: Sequence[Any], dtype: Any = None, casting: Any = None, **more: Any
 ) -> Any:
-    if (rule := _rule_for(ufunc)) is None or more:
+    rule = _rule_for(ufunc)
+    if rule is None or any(name not in _signature(rule).parameters for name in more):
         options = f" with {', '.join(more)}" if rule else ""
         raise untraceable(f"{_name(ufunc)} cannot be traced{options}", _ELSEWHERE)
     operands = [traced(x) if isinstance(x, list | tuple) else x for x in operands]
@@ -179,7 +180,7 @@ def _apply(
         loop = ufunc.resolve_dtypes(tuple(kinds), signature=wanted, casting=casting or "same_kind")
     except TypeError as error:
         raise invalid(str(error).rstrip("."), "convert an operand with .astype.") from None
-    return rule(operands, loop[: ufunc.nin])
+    return rule(operands, loop[: ufunc.nin], **more)
 
 
 def _stored(result: TracedArray, out: Any, where: Any = True, casting: Any = "same_kind") -> Any:

@@ -14,8 +14,9 @@ from trivet.frontends.trace import trees
 from trivet.frontends.trace.array import TracedArray
 from trivet.frontends.trace.extension_rules import Form, Use, check_like, forms_of
 from trivet.frontends.trace.operands import as_shape, spread_to, traced
-from trivet.frontends.trace.places import escaped, invalid, located
+from trivet.frontends.trace.places import escaped, invalid, located, untraceable
 from trivet.frontends.trace.recording import parts_of, regrouped, stage
+from trivet.ir import dims
 from trivet.ir.builder import innermost
 from trivet.ir.graph import Graph, TensorType
 
@@ -96,6 +97,7 @@ def _recorded(extension: Extension, given: Sequence[Any], options: dict[str, Any
     else:
         made, captured, results, tree = stage(lambda xs: lowering(*xs, **options), operands)
         inputs += captured
+        _check_sized(name, made)
         if extension.types is not None:
             declared, nesting = _declared(extension, operands, options)
             subject = f"the lowering of extension {name!r}"
@@ -108,6 +110,16 @@ def _recorded(extension: Extension, given: Sequence[Any], options: dict[str, Any
     forms = tuple(Form(y.is_complex, weak=False) for y in results)
     use = Use(extension, pairs, forms_of(operands), forms, tree)
     return trees.rebuild(tree, regrouped(ops.extension(use, inputs, pairs, made), results))
+
+
+def _check_sized(name: str, lowering: Graph) -> None:
+    """Whoever reads the op without its lowering must be able to tell its results' sizes."""
+    found = {symbol for node in lowering.walk() for symbol in node.attributes.get("binds", ())}
+    if any(dims.symbols(*y.shape) & found for y in lowering.outputs):
+        raise untraceable(
+            f"the lowering of extension {name!r} gives a result whose size depends on data",
+            "give a result of a fixed size, and cut that outside the extension.",
+        )
 
 
 def _declared(

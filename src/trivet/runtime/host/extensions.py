@@ -49,7 +49,8 @@ def evaluate(
         ) from error
     if len(found) != len(kinds):
         raise _mistyped(f"{subject} gives {len(found)} arrays, but its types have {len(kinds)}")
-    axes, split = iter(sizes.tolist()), list[NDArray[Any]]()
+    axes = iter(sizes.tolist())
+    split: list[NDArray[Any]] = []
     for n, (y, (dtype, rank)) in enumerate(zip(found, kinds, strict=True)):
         shape = tuple(next(axes) for _ in range(rank))
         if (y.dtype, y.shape) != (dtype, shape):

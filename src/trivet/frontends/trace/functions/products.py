@@ -67,17 +67,23 @@ def vecdot(x1: Any, x2: Any, /, *, axis: Any = -1) -> TracedArray:
     return _stacked(conjugate(a), [_DEPTH], b, [_DEPTH])
 
 
-_GENERALIZED = {
-    "matmul": matmul,
-    "vecdot": vecdot,
-    "matvec": lambda a, b: _stacked(a, [_ROW, _DEPTH], b, [_DEPTH]),
-    "vecmat": lambda a, b: _stacked(conjugate(a), [_DEPTH], b, [_DEPTH, _COLUMN]),
-}
-UFUNCS.update(
-    (getattr(np, name), lambda operands, loop, form=form: form(*_cast(operands, loop)))
-    for name, form in _GENERALIZED.items()
-    if hasattr(np, name)  # the last two came with NumPy 2.2
-)
+def _matvec(a: TracedArray, b: TracedArray) -> TracedArray:
+    return _stacked(a, [_ROW, _DEPTH], b, [_DEPTH])
+
+
+def _vecmat(a: TracedArray, b: TracedArray) -> TracedArray:
+    return _stacked(conjugate(a), [_DEPTH], b, [_DEPTH, _COLUMN])
+
+
+def _vecdot(operands: Sequence[Any], loop: Sequence[np.dtype[Any]], axis: Any = -1) -> TracedArray:
+    return vecdot(*_cast(operands, loop), axis=axis)
+
+
+UFUNCS[np.matmul] = lambda operands, loop: matmul(*_cast(operands, loop))
+UFUNCS[np.vecdot] = _vecdot
+if hasattr(np, "matvec"):  # since NumPy 2.2
+    UFUNCS[np.matvec] = lambda operands, loop: _matvec(*_cast(operands, loop))
+    UFUNCS[np.vecmat] = lambda operands, loop: _vecmat(*_cast(operands, loop))
 
 
 @implements(np.tensordot, np.linalg.tensordot)

@@ -22,7 +22,7 @@ def lapack(name: str, evaluate: Callable[..., Any], **rules: Any) -> Extension:
     return Extension(name, evaluate, batches=True, skips_zeros=True, **rules)
 
 
-def named_result(function: Callable[..., Any]) -> Any:
+def named_result(function: Any) -> Any:
     """The class of a NumPy function's result, which has no public name."""
     return type(function(np.eye(1)))
 
