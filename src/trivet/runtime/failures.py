@@ -58,7 +58,6 @@ def index_out_of_range(origin: str, source: Source | None, found: int, extent: i
         )
     where = f" from input {source.name!r}" if source else ""
     fix = f"use indices from 0 to {extent - 1}" if extent else "give that axis an element"
-    return InputError(
-        f"index {found}{where} {outside}.\n"
-        f"Fix: {fix}. For token ids, check that the tokenizer is this model's own."
-    )
+    ids = source is not None and "ids" in source.name
+    hint = " For token ids, check that the tokenizer is this model's own." if ids else ""
+    return InputError(f"index {found}{where} {outside}.\nFix: {fix}.{hint}")

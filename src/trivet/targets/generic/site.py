@@ -196,12 +196,15 @@ class Site:
         return narrow.widen(self.k, loaded, value.dtype) if value.dtype.is_narrow else loaded
 
     def _load(self, buffer: Buffer, offset: Dim) -> Expr:
-        """Elements that lie up to four apart are picked from the vectors that span them."""
+        """Elements that lie in reverse, or up to four apart, are picked from the vectors that span them."""
         k, width, stride = self.k, self.width, dims.slope(offset, self._lane)
-        if self.mask is not None or stride not in (2, 3, 4) or not isinstance(stride, int):
+        if self.mask is not None or stride not in (-1, 2, 3, 4) or not isinstance(stride, int):
             return k.load(buffer, self._address(offset), width, self.mask)
         if self._varies(first := offset - stride * self._lane):
             return k.load(buffer, self._address(offset), width)
+        if stride == -1:
+            backwards = k.load(buffer, first - (width - 1), width)
+            return k.shuffle(backwards, backwards, range(width)[::-1])
         last = (width - 1) * (stride - 1)  # where the vector starts that ends with the last element
         starts = [min(n * width, last) for n in range(2 if stride == 2 else 4)]
         held = [start + n for start in starts for n in range(width)]
