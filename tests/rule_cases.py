@@ -78,6 +78,8 @@ for name, op in CONTRACTS.items():
         for n, attributes in enumerate(_FORMULA_ATTRIBUTES.get(name, parts)):
             count = 1 if name in ("fixed_power", "cbrt") else 2
             case(f"{name} {n}", partial(op, **attributes), *[(N,)] * count, **limits)
+ALIKE = set(CASES) - {"multiply", "hypot 0"}
+"""Sizes are nothing to these rules, and they share one batching rule."""
 case(
     "both signs", lambda x, y: ops.absolute(x) * ops.modulo(x, y) * ops.remainder(y, x), (N,), (N,)
 )
@@ -171,6 +173,7 @@ for n, (x, w, *sliding) in enumerate(
         ((N, 8, 4), (2, 2, 6), (3,), (2,), 2),
         ((1, N, 6, 3), (2, 3, 1, 6), (2, 1), (1, 2), 3),
         ((2, N, 4, 2), (1, 1, 2, 3), (2, 2), (1, 1), 1),
+        ((1, 9, N, 2), (3, 4, 2, 3), (2, 3), (1, 1), 1),
     ]
 ):
     case(f"conv {n}", lambda x, w, sliding=sliding: ops.conv(x, w, *sliding), x, w)

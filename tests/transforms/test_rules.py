@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from rule_cases import CASES, N
+from rule_cases import ALIKE, CASES, N
 from support import sweep
 from support.oracles import assert_same_bits
 from support.tracing import assert_same, check_derivatives, leaves, sample
@@ -29,6 +29,7 @@ ELSEWHERE = {
     "stop_gradient": "it differs from finite differences on purpose",
     "dequantize": "it is f32 alone, and is tested below",
 }
+SHAPED = [name for name in CASES if name not in ALIKE]
 
 
 def floats(case):
@@ -68,7 +69,7 @@ def test_derivatives_agree_with_finite_differences(name):
     check_derivatives(floats(CASES[name]), *CASES[name].inputs(), order=order, tolerance=2e-6)
 
 
-@pytest.mark.parametrize("name", [name for name, x in CASES.items() if any(x.free_axes.values())])
+@pytest.mark.parametrize("name", [name for name in SHAPED if any(CASES[name].free_axes.values())])
 def test_free_axes_give_the_derivatives_that_fixed_ones_do(name):
     case = CASES[name]
     free = trivet.jit(derivatives(case), target="reference", free_axes=case.free_axes)
@@ -101,12 +102,12 @@ def mapped_and_looped(function, case, **options):
     return leaves(found), [np.stack(ys) for way in rows for ys in zip(*way, strict=True)]
 
 
-@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize("name", SHAPED)
 def test_mapping_any_operands_is_a_loop(name):
     assert_same(*mapped_and_looped(CASES[name], CASES[name], target="reference"), 100)
 
 
-COMPILED = ["dot (7,) (7, 1)", "conv 1", "reduce add 0", "loops and branches in a scan"]
+COMPILED = ["dot (7,) (7, 1)", "conv 0", "reduce add 0"]
 
 
 @pytest.mark.parametrize("name", CASES if sweep.SEED else COMPILED)

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Sequence
+from itertools import chain
+from math import prod
 
 import numpy as np
 
@@ -13,6 +16,7 @@ from trivet.ir.dtypes import Array
 from trivet.ir.graph import InvalidNode, Node, NoRule, TensorType, Value
 from trivet.ir.indices import Index, Shape
 from trivet.ops.contractions import Contraction, Product, Window, dot
+from trivet.ops.joins import pad, resized
 from trivet.ops.views import flip, move_axis, reshape, transpose
 from trivet.ops.windows import under_last_taps, unfolded, window_counts, windows
 
@@ -90,6 +94,8 @@ class Conv(Contraction):
 
     def _for_left(self, node: Node, cotangent: Value) -> Value:
         (x, w), groups, dilations = node.inputs, node["groups"], node["dilations"]
+        if groups == 1 and set(dilations) == {1} and max(node["strides"]) > 1:
+            return resized(_by_phases(cotangent, w, node["strides"]), x.shape)
         *taps, inner, outer = w.shape
         split = reshape(flip(w, range(len(taps))), (*taps, inner, groups, outer // groups))
         turned = transpose(split, (*range(len(taps)), w.rank, w.rank - 1, w.rank - 2))
@@ -103,6 +109,25 @@ class Conv(Contraction):
         seen = reshape(unfolded(x, *_sliding(node)), (pixels, groups, w.shape[-2], taps))
         results = move_axis(reshape(cotangent, (pixels, groups, w.shape[-1] // groups)), 1, 0)
         return reshape(move_axis(dot(transpose(seen, (1, 3, 2, 0)), results), 0, 2), w.shape)
+
+
+def _by_phases(y: Value, w: Value, strides: Sequence[int]) -> Value:
+    """The transpose of a strided convolution, with no products of the zeros between its results.
+
+    Pixels with one remainder by the stride meet the same few taps, so each remainder is a channel.
+    """
+    (*taps, inner, outer), rank = w.shape, len(strides)
+    few = list(map(dims.ceil_div, taps, strides))
+    whole = resized(w, [*map(operator.mul, few, strides), inner, outer])
+    split = reshape(whole, [*chain(*zip(few, strides, strict=True)), inner, outer])
+    steps, phases = range(0, 2 * rank, 2), range(1, 2 * rank, 2)
+    turned = transpose(flip(split, steps), [*steps, 2 * rank + 1, *phases, 2 * rank])
+    back, reach = reshape(turned, [*few, outer, prod(strides) * inner]), [n - 1 for n in few]
+    sums = conv(pad(y, [0, *reach, 0], [0, *reach, 0]), back, [1] * rank, [1] * rank)
+    count, *pixels, _ = sums.shape
+    order = chain(*((axis, axis + rank) for axis in range(1, rank + 1)))
+    woven = transpose(reshape(sums, [count, *pixels, *strides, inner]), [0, *order, 2 * rank + 1])
+    return reshape(woven, [count, *map(operator.mul, pixels, strides), inner])
 
 
 def _sliding(node: Node) -> tuple[Shape, tuple[int, ...], tuple[int, ...]]:

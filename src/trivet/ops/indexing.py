@@ -158,8 +158,10 @@ class Scatter(Contract):
         if node["by"] not in (None, SUM):
             raise NoRule
         old, new = cotangent, _picked(node, cotangent)
-        if node["by"] is None:  # of the updates that meet, the last is all that is left
+        if node["by"] is None:
             old = self(cotangent, or_zeros(None, updates), positions, axes)
+        may_meet = any(size != 1 and n not in axes for n, size in enumerate(updates.shape))
+        if node["by"] is None and may_meet:  # the last of those that do is all that is left
             numbers = reshape(iota(updates.type.count), updates.shape)
             last = self(full(x.shape, 0, dtypes.i64), numbers, positions, axes)
             new = select(equal(_picked(node, last), numbers), new, 0)

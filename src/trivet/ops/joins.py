@@ -137,6 +137,12 @@ pad = Pad("pad")
 concat = Concat("concat")
 
 
+def resized(x: Value, shape: Sequence[Dim]) -> Value:
+    """Cut at the end of each axis, or padded there with zeros."""
+    lacking = [dims.maximum(wanted - size, 0) for size, wanted in zip(x.shape, shape, strict=True)]
+    return views.cut(pad(x, [0] * x.rank, lacking), shape)
+
+
 def spread(x: Value, starts: Sequence[Dim], shape: Shape, steps: Sequence[int]) -> Value:
     """Zeros of a shape, with `x` where a slice of these starts and steps would take it from."""
     if 0 in x.shape:

@@ -128,7 +128,7 @@ class Forward:
             changes = [*last[count:], *made[len(stacked) :]]
             return [*last[:count], *made[: len(stacked)]], placed(changes, [*moving, *stacked])
 
-        kept = _costly(body)
+        kept = _costly(body, count)
         keeping = replace(body, outputs=(*body.outputs, *kept, *body.inputs[:count]))
 
         def primal(
@@ -186,7 +186,16 @@ def _filled(tangents: Tangents, like: Sequence[Value], wanted: Sequence[bool]) -
     return [or_zeros(d, x) for d, x, keep in zip(tangents, like, wanted, strict=True) if keep]
 
 
-def _costly(body: Graph) -> list[Value]:
-    """The values of a loop's body that are better kept from each turn than computed again."""
-    products = (node.output for node in body.nodes if node.op.role is Role.CONTRACTION)
-    return [y for y in products if not dims.symbols(*y.shape) & body.bound]
+def _costly(body: Graph, carried: int) -> list[Value]:
+    """The values of a loop's body that are better kept from each turn than computed again.
+
+    Those are products, and what is picked from the state, all of which would be kept otherwise.
+    """
+    state, bound, kept = set(body.inputs[:carried]), body.bound, []
+    for node in body.nodes:
+        of_state = not state.isdisjoint(node.inputs[:1])
+        if of_state and node.op in (ops.scatter, ops.update):
+            state.add(node.output)
+        elif node.op.role is Role.CONTRACTION or (of_state and node.op in (ops.gather, ops.slice)):
+            kept.append(node.output)
+    return [y for y in kept if not dims.symbols(*y.shape) & bound]

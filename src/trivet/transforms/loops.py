@@ -11,6 +11,7 @@ from trivet.ir.builder import current
 from trivet.ir.dims import Dim, Symbol
 from trivet.ir.graph import Node, Value
 from trivet.ops.control import bound_sizes
+from trivet.ops.joins import resized
 from trivet.ops.views import cut
 from trivet.transforms.replay import renamed, replay
 
@@ -52,9 +53,9 @@ def steadied(node: Node) -> list[Value]:
     def read(sizes: Value) -> Mapping[Symbol, Dim]:
         return {symbol: ops.bind(ops.narrow(sizes, 0, n, 1)) for n, symbol in enumerate(binds)}
 
-    def resized(state: Sequence[Value], sizes: Mapping[Symbol, Dim]) -> list[Value]:
+    def sized(state: Sequence[Value], sizes: Mapping[Symbol, Dim]) -> list[Value]:
         shapes = ([dims.substitute(n, sizes) for n in x.shape] for x in declared)
-        return list(map(_resized, state, shapes))
+        return list(map(resized, state, shapes))
 
     def measure(most: Value, *state: Value) -> list[Value]:
         again, *after = replay(renamed(body, sizes_of(state)), [*state, *rest])
@@ -64,14 +65,8 @@ def steadied(node: Node) -> list[Value]:
 
     def turn(sizes: Value, *held: Value) -> list[Value]:
         now = read(sizes)
-        again, *after = replay(renamed(body, now), [*resized(held, now), *rest])
-        return [again, written(after), *resized(after, largest)]
+        again, *after = replay(renamed(body, now), [*sized(held, now), *rest])
+        return [again, written(after), *sized(after, largest)]
 
-    last = ops.while_loop(flag, turn, written(first), *resized(first, largest))[1:]
+    last = ops.while_loop(flag, turn, written(first), *sized(first, largest))[1:]
     return [cut(x, y.shape) for x, y in zip(last, node.outputs, strict=True)]
-
-
-def _resized(x: Value, shape: Sequence[Dim]) -> Value:
-    """Cut, or padded with zeros."""
-    lacking = [dims.maximum(wanted - size, 0) for size, wanted in zip(x.shape, shape, strict=True)]
-    return cut(ops.pad(x, [0] * x.rank, lacking), shape)

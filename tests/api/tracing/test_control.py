@@ -110,6 +110,19 @@ def test_no_turns_and_no_cases_give_empty_results(free):
     assert roots(np.zeros(0)).shape == (0,)
 
 
+def test_a_gradient_keeps_the_rows_that_a_loop_reads_and_not_each_whole_table():
+    def total(table):
+        def turn(table, n):
+            table[n] = np.sin(table[n - 1])
+            return table, None
+
+        return trivet.scan(turn, table, np.arange(len(table)))[0].sum()
+
+    check_derivatives(total, sample((3, 2)))
+    table = np.zeros((500, 16))
+    assert trivet.jit(trivet.grad(total)).explain(table).memory.total < 20 * table.nbytes
+
+
 def test_branches_promote_and_may_differ_in_size():
     def either(flag, x):
         return trivet.cond(flag, lambda: {"a": 0, "b": x[:1]}, lambda: {"b": x * 1j, "a": x[0]})

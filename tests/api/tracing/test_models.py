@@ -28,8 +28,10 @@ GRAPHS = {
         y = Attention <scale = 0.2, is_causal = 1> (x, x, x, seen)
     }""",
     "recurrences": """(double[N, 2, 5, W] x) => (double[?, 2, ?, 1] y)
-        <int64[3] rows = {-1, 5, 2}, double[2, 4, 2] w = {1, 2, -1, 1, 0.5, 1, 2, -1, 1, 0, 1, 1, -1, 2, 0.5, 1},
-         double[2, 4, 1] r = {1, -1, 0.5, 2, 1, 0.5, -1, 1}, double[2, 3, 2] u = {1, 2, -1, 1, 0.5, 1, 2, -1, 1, 0, 1, 1},
+        <int64[3] rows = {-1, 5, 2},
+         double[2, 4, 2] w = {1, 2, -1, 1, 0.5, 1, 2, -1, 1, 0, 1, 1, -1, 2, 0.5, 1},
+         double[2, 4, 1] r = {1, -1, 0.5, 2, 1, 0.5, -1, 1},
+         double[2, 3, 2] u = {1, 2, -1, 1, 0.5, 1, 2, -1, 1, 0, 1, 1},
          double[2, 3, 1] s = {1, -1, 0.5, 2, 1, 0.5}> {
         steps = Reshape (x, rows)
         a = LSTM <hidden_size = 1, direction = "bidirectional"> (steps, w, r)
