@@ -76,7 +76,7 @@ for name, op in CONTRACTS.items():
     elif isinstance(op, Formula):
         parts = [{"part": 0}, {"part": 1}] if name.startswith("complex") else [{}]
         for n, attributes in enumerate(_FORMULA_ATTRIBUTES.get(name, parts)):
-            count = 1 if name in ("fixed_power", "cbrt") else 2
+            count = op._formula.__code__.co_argcount
             case(f"{name} {n}", partial(op, **attributes), *[(N,)] * count, **limits)
 ALIKE = set(CASES) - {"multiply", "hypot 0"}
 """Sizes are nothing to these rules, and they share one batching rule."""

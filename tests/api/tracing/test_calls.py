@@ -97,6 +97,9 @@ def test_static_arguments_are_told_apart_by_type_and_contents():
 def test_transforms_keep_static_arguments():
     power = reference(lambda x, n: np.prod(np.stack([x] * n)), static_argnums=1)
     assert trivet.grad(power)(2.0, 3) == trivet.grad(power)(2.0, n=3) == 12
+    assert trivet.jvp(power, (2.0, 3), (1.0, None)) == (8, 12)
+    assert trivet.vjp(power, 2.0, 3)[1](1.0) == (12, None)
+    assert reference(lambda x: trivet.vjp(power, x, 3)[1](x))(2.0) == (24, None)
     assert trivet.vmap(trivet.grad(power), (0, None))(np.ones(2), 3).tolist() == [3, 3]
 
 

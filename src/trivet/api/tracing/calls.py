@@ -74,8 +74,11 @@ def _readable(item: Any) -> Array:
 class Static:
     """An argument that is compiled in. Equal ones give equal code, so 1 is not 1.0."""
 
+    __slots__ = ("_key", "item")
+
     def __init__(self, item: Any) -> None:
-        self.item, self._key = item, _contents(item)
+        self.item: Any = unmarked(item)
+        self._key = _contents(self.item)
 
     def __hash__(self) -> int:
         return hash(self._key)

@@ -7,11 +7,12 @@ call, so it sees what that reads around it as it is then.
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Hashable, Sequence
+import operator
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from trivet.api.tracing.calls import Parameters, gathered, several
+from trivet.api.tracing.calls import Parameters, Static, gathered, several
 from trivet.api.tracing.compiled import record
 from trivet.api.tracing.function import Function, options_of, run_once
 from trivet.frontends.trace import calculus, mapping, trees
@@ -46,10 +47,8 @@ class _Gradient:
     with_value: bool
 
     def __call__(self, function: Plain, /, *args: Any, **kwargs: Any) -> Any:
-        numbers = several(self.argnums)
-        valid = [
-            n % len(args) for n in numbers if isinstance(n, int) and -len(args) <= n < len(args)
-        ]
+        numbers, places = several(self.argnums), range(-len(args), len(args))
+        valid = [places.index(n) % len(args) for n in numbers if n in places]
         if not numbers or len(set(valid)) < len(numbers):
             raise invalid(
                 f"argnums is {self.argnums}, and the call has {len(args)} positional arguments",
@@ -63,10 +62,14 @@ class _Gradient:
 
         primals = [args[n] for n in valid]
         y, found, aux = calculus.value_and_grad(chosen, primals, self.has_aux, self.holomorphic)
-        gradient = found[0] if isinstance(self.argnums, int) else found
+        gradient = found if isinstance(self.argnums, tuple) else found[0]
         if self.with_value:
             return ((y, aux) if self.has_aux else y), gradient
         return (gradient, aux) if self.has_aux else gradient
+
+
+def _numbers(argnums: int | Sequence[int]) -> int | tuple[int, ...]:
+    return tuple(argnums) if isinstance(argnums, Iterable) else argnums
 
 
 def grad(
@@ -81,8 +84,7 @@ def grad(
     `(gradient, aux)`. For a complex `x + iy` the gradient is `df/dx - i df/dy`, so descent follows
     its conjugate. With `holomorphic` the result may be complex, and this is its derivative.
     """
-    numbers = argnums if isinstance(argnums, int) else several(argnums)
-    return _derived(function, _Gradient(numbers, has_aux, holomorphic, False), True)
+    return _derived(function, _Gradient(_numbers(argnums), has_aux, holomorphic, False), True)
 
 
 def value_and_grad(
@@ -92,8 +94,7 @@ def value_and_grad(
     holomorphic: bool = False,
 ) -> Function:
     """As `grad`, but it gives `(y, gradient)`, or `((y, aux), gradient)`."""
-    numbers = argnums if isinstance(argnums, int) else several(argnums)
-    return _derived(function, _Gradient(numbers, has_aux, holomorphic, True), True)
+    return _derived(function, _Gradient(_numbers(argnums), has_aux, holomorphic, True), True)
 
 
 @dataclass(frozen=True)
@@ -119,6 +120,9 @@ def jvp(function: Plain, primals: Sequence[Any], tangents: Sequence[Any]) -> tup
     """The result at `primals`, and its derivative along `tangents`. Both list the arguments."""
     if not isinstance(primals, tuple | list) or not isinstance(tangents, tuple | list):
         raise invalid("jvp's primals or tangents are not a tuple", "write (x,) for one argument.")
+    primals = _marked(function, primals)
+    fixed = {n: x for n, x in enumerate(primals) if isinstance(x, Static)}
+    tangents = [fixed.get(n, tangent) for n, tangent in enumerate(tangents)]
     y, tangent = _derived(function, calculus.jvp)(primals, tangents)
     return y, tangent
 
@@ -133,30 +137,34 @@ def vjp(function: Plain, *primals: Any, has_aux: bool = False) -> tuple[Any, ...
 
     Outside a traced function, the pullback works out again what it needs from the result.
     """
+    primals = copied(_marked(function, primals))
     if innermost() is not None:
-        y, pullback, aux = calculus.vjp(function, primals, has_aux)
-        return (y, pullback, aux) if has_aux else (y, pullback)
-    primals = copied(primals)
-    if options_of(function).kept:
-        result, fixed = _derived(function, _called)(*primals), function
+        y, pull, aux = calculus.vjp(function, primals, has_aux)
     else:
-        result, fixed = _as_it_is_now(function, primals)
-    y, aux = calculus.with_aux(result) if has_aux else (result, None)
-    pulled = _derived(fixed, _pulled_with_aux if has_aux else _pulled)
-    pullback = functools.partial(pulled, primals)
+        if options_of(function).kept:
+            result = _derived(function, operator.call)(*primals)
+        else:
+            result, function = _as_it_is_now(function, primals)
+        y, aux = calculus.with_aux(result) if has_aux else (result, None)
+        pull = functools.partial(_derived(function, _Pulled(has_aux)), primals)
+
+    def pullback(cotangent: Any) -> tuple[Any, ...]:
+        return tuple(None if isinstance(x, Static) else x for x in pull(cotangent))
+
     return (y, pullback, aux) if has_aux else (y, pullback)
 
 
-def _called(function: Plain, *primals: Any) -> Any:
-    return function(*primals)
+@dataclass(frozen=True)
+class _Pulled:
+    has_aux: bool
+
+    def __call__(self, function: Plain, primals: Sequence[Any], cotangent: Any) -> Any:
+        return calculus.vjp(function, primals, self.has_aux)[1](cotangent)
 
 
-def _pulled(function: Plain, primals: Sequence[Any], cotangent: Any) -> Any:
-    return calculus.vjp(function, primals, False)[1](cotangent)
-
-
-def _pulled_with_aux(function: Plain, primals: Sequence[Any], cotangent: Any) -> Any:
-    return calculus.vjp(function, primals, True)[1](cotangent)
+def _marked(function: Plain, primals: Sequence[Any]) -> tuple[Any, ...]:
+    """Those that `jit` was told to compile in stay so, and have no derivative."""
+    return options_of(function).parameters.marked(primals, {})[0]
 
 
 def _as_it_is_now(function: Plain, primals: Sequence[Any]) -> tuple[Any, Plain]:

@@ -77,7 +77,7 @@ class Function:
         try:
             gather((args, kwargs) if kwargs else args, key, arrays)
             known = self._calls.get(found := (not kwargs, *key))
-        except (TypeError, OverflowError) as error:
+        except (TypeError, OverflowError, RecursionError) as error:
             raise unfit(error) from None
         if known is None:
             if not self._options.kept:
