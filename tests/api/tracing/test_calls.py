@@ -117,6 +117,28 @@ def test_free_axes_compile_again_only_for_a_call_that_fails_a_guard():
         function(np.ones(2), np.ones(3))
 
 
+@pytest.mark.parametrize("masked", [lambda x, last: last, lambda x, last: x])
+def test_a_function_may_contradict_the_usual_size_of_a_free_axis(masked):
+    def function(x):
+        last = x[-4:]
+        return last.sum() + masked(x, last)[np.array([True, False, True])]
+
+    free, x = reference(function, free_axes={0: 0}), sample((3,))
+    assert_same(free(x), function(x))
+    with pytest.raises(trivet.InputError):
+        free(sample((5,)))
+    with pytest.raises(trivet.InputError):
+        trivet.trace(function, trivet.TensorSpec("x", x.dtype, ("n",)))
+
+
+@pytest.mark.parametrize("first", [0, 1, 2])
+def test_an_unusual_first_call_does_not_bind_the_later_ones(first):
+    free = reference(lambda x, y: x[-4:] + y[:4], free_axes={0: 0, 1: 0})
+    for sizes in [(first, 1), (6, 5), (3, 3), (1, 7), (0, 0)]:
+        x, y = (sample((size,)) for size in sizes)
+        assert_same(free(x, y), x[-4:] + y[:4])
+
+
 def test_assignments_reach_the_caller_but_not_through_a_transform():
     @reference
     def step(x, state):

@@ -216,7 +216,8 @@ def _spec(leaf: Any, path: str, free: Sequence[int]) -> TensorSpec:
             leaf.name, np.dtype(leaf.dtype), tuple(int(n) if _is_size(n) else n for n in axes)
         )
     array = np.asarray(leaf, _DTYPES.get(type(leaf)))
-    freed = {axis % array.ndim for axis in free if -array.ndim <= axis < array.ndim}
+    # Code for a free axis takes it to be at least 1.
+    freed = {n % array.ndim for n in free if -array.ndim <= n < array.ndim and array.shape[n]}
     shape = tuple(
         f"{path}.shape[{n}]" if n in freed else size for n, size in enumerate(array.shape)
     )

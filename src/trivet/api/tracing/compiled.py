@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any, TypeVar
 
-from trivet.api.compiler import import_usual
+from trivet.api.compiler import import_for, import_usual
 from trivet.api.settings import Settings
 from trivet.api.variant import Variant
 from trivet.api.variants import Variants
@@ -22,21 +23,29 @@ from trivet.runtime.native import default_float_mode
 from trivet.runtime.objects import Objects
 from trivet.runtime.report import Plan
 from trivet.runtime.runner import Call, Context
+from trivet.targets.reference import admits
 
 _T = TypeVar("_T")
 Run = Callable[[Sequence[Array]], list[Array]]
 
 
 @default_float_mode()
-def record(traceable: Traceable) -> Recording:
-    """For the usual call."""
+def record(traceable: Traceable, arrays: Sequence[Array] = ()) -> Recording:
+    """For the usual sizes of its free axes, or else for those of the call with these arrays."""
     found: list[Recording] = []
 
     def frontend(sizes: Sizes) -> Module:
         found.append(traceable.record(sizes))
         return found[-1].module
 
-    import_usual(frontend)
+    shapes = {spec.name: x.shape for spec, x in zip(traceable.specs, arrays, strict=False)}
+    if all(spec.shape == shapes.get(spec.name, spec.shape) for spec in traceable.specs):
+        import_usual(frontend)
+        return found[-1]
+    with suppress(InputError):  # the function itself may contradict what is usual
+        if admits(import_usual(frontend), shapes):
+            return found[-1]
+    import_for(frontend, shapes, {})
     return found[-1]
 
 

@@ -82,7 +82,7 @@ class Function:
         if known is None:
             if not self._options.kept:
                 return self._once(args, kwargs, arrays)
-            compiled = self._code_for(args, kwargs)
+            compiled = self._code_for(args, kwargs, arrays)
             known = compiled.runner(arrays), finisher(compiled.tree), compiled.changed
             keep(self._calls, found, known, _MOST_CALLS)
         run, finish, changed = known
@@ -104,7 +104,7 @@ class Function:
         args, kwargs = self._marked(args, kwargs)
         arrays = gathered((args, kwargs))
         if self._options.kept:
-            return self._code_for(args, kwargs).explain(arrays)
+            return self._code_for(args, kwargs, arrays).explain(arrays)
         traceable = self._options.parameters.traceable(self._function, args, kwargs, lifts=True)
         compiled, more, _ = reuse.code_for(traceable, record(traceable), self._options.settings)
         return compiled.explain([*arrays, *more])
@@ -122,7 +122,9 @@ class Function:
     def __repr__(self) -> str:
         return f"<trivet.Function {getattr(self, '__qualname__', self._function)}>"
 
-    def _code_for(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Compiled:
+    def _code_for(
+        self, args: Sequence[Any], kwargs: Mapping[str, Any], arrays: Sequence[Array]
+    ) -> Compiled:
         options = self._options
         traceable = options.parameters.traceable(
             self._function, args, kwargs, keeps_changes=options.writes
@@ -132,7 +134,7 @@ class Function:
         gather([trees.rebuild(tree, [None] * len(leaves))], skeleton, [])
         key = (*skeleton, *traceable.specs, traceable.weak)
         if (compiled := self._compiled.get(key)) is None:
-            recording = record(traceable)
+            recording = record(traceable, arrays)
             with compiling():
                 if (compiled := self._compiled.get(key)) is None:
                     compiled = Compiled(traceable, recording, options.settings)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,8 +14,9 @@ from trivet.errors import TraceError
 from trivet.frontends.trace import trees
 from trivet.frontends.trace.array import TracedArray
 from trivet.frontends.trace.operands import capturing, part_type, traced
+from trivet.frontends.trace.places import invalid
 from trivet.frontends.trace.trees import Tree
-from trivet.ir import dtypes
+from trivet.ir import dims, dtypes
 from trivet.ir.builder import Builder, current
 from trivet.ir.dims import Dim
 from trivet.ir.dtypes import Array
@@ -122,6 +123,7 @@ class Traceable:
                 changed = [n for n in changed if self.keeps_changes]
                 results += [inputs[n] for n in changed]
             graph = builder.finish(list(map(to_edge, results)))
+        _check_possible(sizes)
         names = [*_result_names(tree), *(f"<{parameters[n].name}>" for n in changed)]
         module = Module(
             graph,
@@ -149,6 +151,17 @@ def further_parameters(first: Sequence[Parameter], more: Sequence[Value]) -> tup
     """With one for each of these values, under a name that no argument can have."""
     numbered = enumerate(more, len(first))
     return (*first, *(Parameter(f"<{n}>", x.type, (None,) * x.rank) for n, x in numbered))
+
+
+def _check_possible(sizes: Sizes) -> None:
+    """A free axis may turn out to have one size, which is not what it was first taken for."""
+    for guard in sizes.guards:
+        settled = replace(guard, left=sizes.resolve(guard.left), right=sizes.resolve(guard.right))
+        if not dims.symbols(settled.left, settled.right) and not settled.holds({}):
+            raise invalid(
+                f"a free axis can have only one size, and {guard.origin} took it to have another",
+                "give that axis its size.",
+            )
 
 
 def _equate(parameters: Sequence[Parameter]) -> None:
