@@ -115,3 +115,19 @@ def test_long_and_narrow_sums_keep_their_order(shape, axis, op, threads):
     wanted = np.apply_along_axis(summed_in_order, axis, x * x * x)
     assert compiled(x).tobytes() == wanted.tobytes()
     assert op in compiled.explain(x).steps[0].ops
+
+
+def test_the_gradient_of_a_loop_that_fills_a_table_copies_no_table():
+    def filled(table):
+        def turn(table, i):
+            table[i] += np.tanh(table[i - 1])
+            return table, None
+
+        return trivet.scan(turn, table, np.arange(1, 24))[0].sum()
+
+    gradient, (table, direction) = trivet.grad(trivet.jit(filled)), MATRIX
+    change = (filled(table + 1e-6 * direction) - filled(table - 1e-6 * direction)) / 2e-6
+    np.testing.assert_allclose((gradient(table) * direction).sum(), change, rtol=1e-6)
+    assert ("copy",) not in in_loops(
+        x for x in gradient.explain(table).steps if "24, 24" in x.result
+    )

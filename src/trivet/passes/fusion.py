@@ -12,6 +12,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from trivet import ops
+from trivet.ir import dims
 from trivet.ir.graph import Graph, Node, Role, Value
 from trivet.ir.indices import Shape
 from trivet.ops.views import Permutation
@@ -34,6 +35,22 @@ class _Use(NamedTuple):
     root: Node
     path: tuple[tuple[Node, int], ...] = ()
     """Each node between the root and the value that changes the index, and the operand taken."""
+
+
+class _Updates:
+    """The nodes that work in place, if nothing reads their first operands after them."""
+
+    def __init__(self, graph: Graph) -> None:
+        self._place = {node: n for n, node in enumerate(graph.nodes)}
+        updating = (node for node in graph.nodes if node.op in (ops.scatter, ops.update))
+        self._of = {node.inputs[0]: self._place[node] for node in updating}
+
+    def would_pass(self, node: Node, roots: Sequence[Node]) -> bool:
+        """Whether these groups would read a part of a value after its update, and force a copy."""
+        if node.op not in (ops.gather, ops.slice) or (x := node.inputs[0]) not in self._of:
+            return False
+        late = any(self._place[node] < self._of[x] < self._place[root] for root in roots)
+        return late and not dims.at_most(x.type.count, node.output.type.count)
 
 
 def fuse(graph: Graph) -> Graph:
@@ -75,7 +92,7 @@ def _regroup(graph: Graph, separate: bool = False) -> Graph:
 def _assign(graph: Graph) -> dict[Node, list[Node]]:
     """The nodes of each group in order, under the node whose result it stores."""
     stored = {*graph.outputs, *_needed_in_memory(graph)}
-    cheap = recipes(graph, stored)
+    cheap, updates = recipes(graph, stored), _Updates(graph)
     uses: dict[Value, dict[_Use, None]] = defaultdict(dict)
     depth: dict[Value, int] = defaultdict(int)
     members: dict[Node, list[Node]] = {}
@@ -87,6 +104,7 @@ def _assign(graph: Graph) -> dict[Node, list[Node]]:
             continue
         found, level = list(uses[node.output]), depth[node.output]
         joins = _joins(node, found, anchored, cheap.get(node.output))
+        joins = joins and not updates.would_pass(node, [use.root for use in found])
         if node.output in stored or level >= _DEEPEST or not joins:
             found, level, members[node] = [_Use(node)], 0, []
         for root in dict.fromkeys(use.root for use in found):

@@ -196,7 +196,7 @@ class Site:
         return narrow.widen(self.k, loaded, value.dtype) if value.dtype.is_narrow else loaded
 
     def _load(self, buffer: Buffer, offset: Dim) -> Expr:
-        """Elements that lie in reverse, or up to four apart, are picked from the vectors that span them."""
+        """Elements in reverse, or up to four apart, are picked from the vectors that span them."""
         k, width, stride = self.k, self.width, dims.slope(offset, self._lane)
         if self.mask is not None or stride not in (-1, 2, 3, 4) or not isinstance(stride, int):
             return k.load(buffer, self._address(offset), width, self.mask)
