@@ -7,8 +7,8 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 
 from trivet import ops, passes
-from trivet.api.settings import Settings
-from trivet.api.variant import Arrays, Compiled
+from trivet.api.settings import DEVICES, Settings
+from trivet.api.variant import Arrays, Compiled, Engine
 from trivet.errors import InputError, ModelError
 from trivet.ir import dims
 from trivet.ir.dims import Dim, Symbol
@@ -27,10 +27,11 @@ from trivet.runtime.executable import Interface, Signature, TensorSpec
 from trivet.runtime.memory import Memory, check_memory
 from trivet.runtime.native import default_float_mode
 from trivet.runtime.report import Batching, Plan
-from trivet.targets import reference
+from trivet.targets import devices, reference
 from trivet.targets.cpu.compiler import build_executable, image_builder
 from trivet.targets.cpu.llvm import backend, emitter
 from trivet.targets.cpu.tiers import TIERS
+from trivet.targets.gpu import engine as gpu
 
 Frontend = Callable[[Sizes], Module]
 """Builds a model's graph, as often as it is asked to."""
@@ -53,7 +54,7 @@ def compile_usual(
         module = import_usual(frontend)
     except NeedsCall as need:
         assert need.signature is not None
-        target = "cpu" if isa else "reference"
+        target = "cpu" if isa else _other_target(settings)
         plan = Plan(target, isa.name if isa else None, {}, (), (), "0", deferred=str(need))
         return Compiled(
             Interface(need.signature, fingerprint(need.digest, None, target), (), {}), plan
@@ -61,6 +62,10 @@ def compile_usual(
     except Misfit as error:
         raise ModelError(str(error)) from None
     return _compile(module, isa, keeper, settings)
+
+
+def _other_target(settings: Settings) -> str:
+    return settings.target if settings.target in DEVICES else "reference"
 
 
 @default_float_mode()
@@ -113,8 +118,16 @@ def _import(frontend: Frontend, sizes: Sizes) -> Module:
 def _compile(module: Module, isa: Isa | None, keeper: Keeper, settings: Settings) -> Compiled:
     verify(module, "import")
     module = passes.run(module, "expanded")
-    executable = interpreter = None
-    if isa is None:
+    executable = None
+    interpreter: Engine | None = None
+    if settings.target in DEVICES:
+        device = devices.named(settings.target)
+        module = passes.run(module, "recovered")
+        layout = gpu.lay_out(passes.run(module, "simplified", "fused"), device)
+        interpreter = gpu.Engine(layout, device, settings.memory_limit)
+        plan = describe(layout, device.isa, settings.target)
+        verdict, packing = batching.analyse(module)
+    elif isa is None:
         interpreter = reference.Interpreter(module, settings.memory_limit)
         plan = describe_reference(module)
         verdict, packing = batching.analyse(module)

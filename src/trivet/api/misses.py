@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 def make(supply: Supply, request: Request | None, shared: Sequence[Array]) -> Compiled:
     source, folder = supply.source, supply.folder
-    if supply.isas and not supply.settings.compile:
+    if supply.settings.target != "reference" and not supply.settings.compile:
         raise _refusal(supply, request, "compile is False")
     try:
         with compiling(), turn(folder, source.first_key) if source and folder else nullcontext():
@@ -55,7 +55,7 @@ def _compile(supply: Supply, request: Request | None, shared: Sequence[Array]) -
         if source is not None:
             source.outline()
             source.files.confirm()
-    supply.compilations += compiled.executable is not None
+    supply.compilations += compiled.plan.target != "reference" and not compiled.plan.deferred
     return compiled
 
 
@@ -66,6 +66,11 @@ def _refusal(supply: Supply, request: Request | None, reason: str) -> ResourceEr
     if request is not None:
         given = ", ".join(f"{name!r} is {shape}" for name, shape in request[0].items())
         what, example = f"this kind of call, in which {given}", " --example INPUTS.npz"
+    if not supply.isas:
+        return ResourceError(
+            f"code for {supply.settings.target} is not cached, so it must be compiled for {what}, "
+            f"but {reason}.\nFix: let this process compile."
+        )
     if supply.folder is None:
         lack = f"code must be compiled for {what}, since there is no cache, but {reason}"
     else:

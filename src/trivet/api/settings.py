@@ -16,7 +16,9 @@ if TYPE_CHECKING:
 
     from trivet.plan.plan import Layout
 
-TARGETS = ("cpu", "reference")
+DEVICES = ("cuda", "webgpu", "interpreter")
+"""The targets that run kernels of many lanes."""
+TARGETS = ("cpu", "reference", *DEVICES)
 
 
 @dataclass(frozen=True)

@@ -37,8 +37,10 @@ class Cell:
 class KernelBuilder:
     """Collects statements, and ends with `finish`. It checks nothing: the validator does."""
 
-    def __init__(self, name: str, prefix: str = "") -> None:
-        self.name = name
+    def __init__(self, name: str, prefix: str = "", lanes: int = 1) -> None:
+        self.name, self.lanes = name, lanes
+        self._lane = Symbol("lane_id", 0, lanes - 1)
+        self._region: tuple[str, ...] = ()
         self._prefix = prefix
         self._numbers = itertools.count()
         self._buffers: list[Buffer] = []
@@ -61,6 +63,14 @@ class KernelBuilder:
     def local(self, name: str, dtype: DType, length: Dim) -> Buffer:
         return self.buffer(self._unique(name), dtype, length, Access.LOCAL)
 
+    def shared(self, name: str, dtype: DType, length: int) -> Buffer:
+        return self.buffer(self._unique(name), dtype, length, Access.SHARED)
+
+    @property
+    def lane(self) -> Dim:
+        """This lane's number in its workgroup."""
+        return self._lane if self.lanes > 1 else 0
+
     def grid(self, *extents: Dim) -> tuple[Dim, ...]:
         """Sets the grid, and gives this workgroup's place in it. The last axis varies fastest."""
         self._grid = dims.product(extents)
@@ -75,7 +85,7 @@ class KernelBuilder:
     def finish(self) -> Kernel:
         body = self.statements()
         used: set[Symbol] = set(dims.symbols(self._grid, *(b.length for b in self._buffers)))
-        defined = {self._workgroup}
+        defined = {self._workgroup, self._lane}
         for statement in nodes.walk(body):
             if found := nodes.indices(statement):
                 used |= dims.symbols(*found)
@@ -85,12 +95,17 @@ class KernelBuilder:
                 defined.add(statement.symbol)
         return Kernel(
             self.name,
-            buffers=tuple(b for b in self._buffers if b.access is not Access.LOCAL),
+            buffers=tuple(
+                b for b in self._buffers if b.access not in (Access.LOCAL, Access.SHARED)
+            ),
             locals=tuple(b for b in self._buffers if b.access is Access.LOCAL),
             scalars=tuple(dims.in_order(used - defined)),
             grid=self._grid,
             workgroup=self._workgroup,
             body=body,
+            lanes=self.lanes,
+            lane=self._lane,
+            shared=tuple(b for b in self._buffers if b.access is Access.SHARED),
         )
 
     def statements(self) -> nodes.Block:
@@ -203,6 +218,11 @@ class KernelBuilder:
     ) -> None:
         self.append(nodes.Store(buffer, index, value, mask))
 
+    def atomic(self, op: str, buffer: Buffer, index: Dim, value: Operand) -> Expr:
+        result = self.fresh(Type(buffer.dtype))
+        self.append(nodes.Atomic(result, op, buffer, index, self.typed(value, result.type)))
+        return result
+
     def prefetch(self, buffer: Buffer, index: Dim, *, soon: bool) -> None:
         self.append(nodes.Prefetch(buffer, index, soon))
 
@@ -241,6 +261,19 @@ class KernelBuilder:
         with self._block() as body:
             yield
         self.append(nodes.If(last.condition, last.then, tuple(body)))
+
+    def barrier(self) -> None:
+        self.append(nodes.Barrier())
+
+    @contextmanager
+    def region(self, name: str) -> Iterator[None]:
+        """Names the block's statements. It is no scope: what they define can be used after it."""
+        outer = self._region
+        self._region = (*outer, name)
+        self.append(nodes.Region(self._region))
+        yield
+        self._region = outer
+        self.append(nodes.Region(outer))
 
     def fail(self, check: int, found: Expr) -> None:
         self.append(nodes.Fail(check, found))

@@ -1,8 +1,9 @@
 """The statements that a kernel is made of.
 
-A kernel runs once for each workgroup of its grid, in any order and on any thread. Its body is
-structured code over expressions that are assigned once, variables, and indices. An index is a
-`Dim` over the kernel's scalars, its workgroup number, loop counters and bound values.
+A kernel runs once for each lane of each workgroup of its grid, in any order and on any thread. The
+lanes of a workgroup meet only at barriers. The body is structured code over expressions that are
+assigned once, variables, and indices. An index is a `Dim` over the kernel's scalars, the numbers of
+its workgroup and its lane, loop counters and bound values.
 """
 
 from __future__ import annotations
@@ -150,7 +151,9 @@ class Access(enum.Enum):
     WRITE = "write"
     UPDATE = "update"
     LOCAL = "local"
-    """A workgroup's own scratch. It holds nothing when the workgroup starts."""
+    """A lane's own scratch. It holds nothing when the lane starts."""
+    SHARED = "shared"
+    """A workgroup's scratch, of a fixed length. It holds nothing when the workgroup starts."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -217,6 +220,32 @@ class Store:
     mask: Expr | None
 
 
+ATOMICS = ("add", "min", "max", "and", "or", "xor", "exchange")
+
+
+@dataclass(frozen=True)
+class Atomic:
+    """Joins a 32-bit integer to an element in one step, by one of `ATOMICS`. Gives the old one."""
+
+    result: Expr
+    op: str
+    buffer: Buffer
+    index: Dim
+    value: Expr
+
+
+@dataclass(frozen=True)
+class Barrier:
+    """Waits for every lane of the workgroup. Each then sees all that the others have stored."""
+
+
+@dataclass(frozen=True)
+class Region:
+    """Names the part of the kernel that the following statements are, outermost first."""
+
+    path: tuple[str, ...]
+
+
 @dataclass(frozen=True)
 class Prefetch:
     """A hint that an element will be wanted: `soon`, or after other work. Any index is allowed."""
@@ -267,7 +296,10 @@ class If:
 
 @dataclass(frozen=True)
 class Fail:
-    """Ends the run, because the i64 `found` broke the check that has this number."""
+    """Ends the run, because the i64 `found` broke the check that has this number.
+
+    A GPU only notes it and goes on, so in a kernel of several lanes what follows must be safe.
+    """
 
     check: int
     found: Expr
@@ -284,7 +316,7 @@ class System:
 
 Statement: TypeAlias = (
     "Let | Shuffle | Evaluate | Bind | Load | Store | Prefetch | Assign | Read"
-    " | Loop | While | If | Fail | System"
+    " | Atomic | Barrier | Region | Loop | While | If | Fail | System"
 )
 Block: TypeAlias = "tuple[Statement, ...]"
 
@@ -301,9 +333,12 @@ class Kernel:
     body: Block
     invariants: tuple[Operation, ...] = ()
     """Formulas in the scalars that the caller works out, and passes after them."""
+    lanes: int = 1
+    lane: Symbol = Symbol("lane_id", 0, 0)  # noqa: RUF009
+    shared: tuple[Buffer, ...] = ()
 
     def local_layout(self) -> tuple[list[Dim], Dim]:
-        """The byte offset of each local buffer in a workgroup's scratch, and its total size."""
+        """The byte offset of each local buffer in a lane's scratch, and its total size."""
         offsets: list[Dim] = []
         size: Dim = 0
         for buffer in self.locals:
@@ -314,7 +349,7 @@ class Kernel:
 
 LOOPS = (Loop, While)
 _NESTING = (Loop, While, If)
-_INDEXING = (Evaluate, Load, Store, Prefetch)
+_INDEXING = (Evaluate, Load, Store, Prefetch, Atomic)
 
 
 def blocks(statement: Statement) -> tuple[Block, ...]:

@@ -8,9 +8,10 @@ from trivet.kir.nodes import Expr, Kernel
 
 def format_kernel(kernel: Kernel) -> str:
     lines = [f"kernel {kernel.name}({', '.join(map(str, kernel.scalars))}):"]
-    for buffer in (*kernel.buffers, *kernel.locals):
+    for buffer in (*kernel.buffers, *kernel.shared, *kernel.locals):
         lines.append(f"  {buffer.access.value} {buffer.name}: {buffer.dtype}[{buffer.length}]")
-    lines.append(f"  for {kernel.workgroup} in grid({kernel.grid}):")
+    lanes = f", {kernel.lane} in lanes({kernel.lanes})" if kernel.lanes > 1 else ""
+    lines.append(f"  for {kernel.workgroup} in grid({kernel.grid}){lanes}:")
     return "\n".join(lines + [f"  {line}" for line in _indented(kernel.body)])
 
 
@@ -30,6 +31,12 @@ def format_statement(statement: nodes.Statement) -> list[str]:
             return [f"{result}: {result.type} = {buffer.name}[{where}]{_masked(mask)}"]
         case nodes.Store(buffer, where, value, mask):
             return [f"{buffer.name}[{where}] = {value}{_masked(mask)}"]
+        case nodes.Atomic(result, op, buffer, index, value):
+            return [f"{result}: {result.type} = atomic_{op}({buffer.name}[{index}], {value})"]
+        case nodes.Barrier():
+            return ["barrier"]
+        case nodes.Region(path):
+            return [f"# in {'/'.join(path)!r}" if path else "# in no region"]
         case nodes.Prefetch(buffer, index, soon):
             return [f"prefetch {buffer.name}[{index}]{' soon' if soon else ''}"]
         case nodes.Assign(variable, value):

@@ -6,6 +6,7 @@ from trivet.errors import ModelError
 from trivet.ir import dims, dtypes
 from trivet.ir.dims import Dim
 from trivet.kir import nodes, semantics
+from trivet.kir.limits import Limits
 from trivet.kir.nodes import Access, Buffer, Expr, Kernel, Type
 from trivet.kir.printer import format_statement
 
@@ -16,16 +17,16 @@ class _Problem(Exception):
     pass
 
 
-def validate(kernel: Kernel, *, system: bool = False) -> None:
+def validate(kernel: Kernel, limits: Limits | None = None, *, system: bool = False) -> None:
     """Raises `ModelError` for a type mismatch, a use out of scope or a forbidden access."""
-    buffers = (*kernel.buffers, *kernel.locals)
+    buffers = (*kernel.buffers, *kernel.shared, *kernel.locals)
     checker = _Checker({*kernel.scalars}, system)
     try:
         for size in (kernel.grid, *(buffer.length for buffer in buffers)):
             checker.index(size)
         for buffer in buffers:
             _expect(buffer.dtype in semantics.ANY, f"{buffer.name} cannot hold {buffer.dtype}")
-        checker.block(kernel.body, kernel.workgroup, *buffers)
+        checker.block(kernel.body, kernel.workgroup, kernel.lane, *buffers)
     except _Problem as problem:
         where = f" at `{format_statement(checker.statement)[0]}`" if checker.statement else ""
         raise ModelError(f"kernel '{kernel.name}' is invalid{where}: {problem}") from None

@@ -255,6 +255,20 @@ def fold_over(
     return result.value
 
 
+def lane_total(
+    site: Site, by: Monoid, dtype: DType, length: Dim, lane: Dim, element: Callable[[Dim], Expr]
+) -> Expr:
+    """One of the lanes of a sum of `length` elements."""
+    k = site.k
+    total = k.variable(k.constant(by.identity(dtype), dtype, site.width))
+    with k.loop(0, dims.ceil_div(length, SUM_BLOCK), "block") as block:
+        first = block * SUM_BLOCK + lane
+        count = dims.minimum(dims.ceil_div(length - first, SUM_LANES), SUM_BLOCK // SUM_LANES)
+        part = fold_over(site, by, dtype, (count,), lambda i: element(first + i * SUM_LANES))
+        total.value = by.join(total.value, part)
+    return total.value
+
+
 def _ordered_sum(site: Site, dtype: DType, length: Dim, element: Callable[[Dim], Expr]) -> Expr:
     k = site.k
     zero = k.constant(0, dtype, site.width)
@@ -262,13 +276,7 @@ def _ordered_sum(site: Site, dtype: DType, length: Dim, element: Callable[[Dim],
         return tree([zero + element(i) for i in range(length)] or [zero], Expr.__add__)
     totals = k.local("totals", dtype, SUM_LANES * site.width)
     with k.loop(0, SUM_LANES, "lane") as lane:
-        total = k.variable(zero)
-        with k.loop(0, dims.ceil_div(length, SUM_BLOCK), "block") as block:
-            first = block * SUM_BLOCK + lane
-            count = dims.minimum(dims.ceil_div(length - first, SUM_LANES), SUM_BLOCK // SUM_LANES)
-            part = fold_over(site, SUM, dtype, (count,), lambda i: element(first + i * SUM_LANES))
-            total.value += part
-        k.store(totals, lane * site.width, total.value)
+        k.store(totals, lane * site.width, lane_total(site, SUM, dtype, length, lane, element))
     return tree(
         [k.load(totals, i * site.width, site.width) for i in range(SUM_LANES)], Expr.__add__
     )

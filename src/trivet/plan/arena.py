@@ -78,7 +78,9 @@ class Arena:
         return [level for level in self.levels if level in needed]
 
 
-def lay_out(schedule: Schedule, known: frozenset[Symbol], *, share: bool = True) -> Arena:
+def lay_out(
+    schedule: Schedule, known: frozenset[Symbol], *, share: bool = True, alignment: int = ALIGNMENT
+) -> Arena:
     """Without `share`, each value has a segment of exactly its size, which tests can fence."""
     known |= {THREADS}
     spans = _lifetimes(schedule)
@@ -88,7 +90,7 @@ def lay_out(schedule: Schedule, known: frozenset[Symbol], *, share: bool = True)
         if share and storage.home is Home.SCRATCH and dims.symbols(storage.size) <= known
     }
     levels = _Levels()
-    offsets, size = _stack(early, levels)
+    offsets, size = _stack(early, levels, alignment)
     places = {storage: Place(0, offset) for storage, offset in offsets.items()}
     segments: list[_Segment] = []
     forever = -1, 1 + max((last for _, last in spans.values()), default=0)
@@ -129,7 +131,9 @@ def _plainly_at_most(a: Dim, b: Dim) -> bool:
     return dims.bounds(b - a)[0] >= 0
 
 
-def _stack(spans: Mapping[Storage, Span], levels: _Levels) -> tuple[dict[Storage, Dim], Dim]:
+def _stack(
+    spans: Mapping[Storage, Span], levels: _Levels, alignment: int
+) -> tuple[dict[Storage, Dim], Dim]:
     """Drops the values into the arena one by one. Gives their offsets, and the height it takes."""
     heights: list[Dim] = [0] * (1 + max((last for _, last in spans.values()), default=0))
     offsets = {}
@@ -137,7 +141,7 @@ def _stack(spans: Mapping[Storage, Span], levels: _Levels) -> tuple[dict[Storage
         first, last = spans[storage]
         offsets[storage] = levels.highest(dict.fromkeys(heights[first : last + 1]))
         # A size in a branch that is not taken can be negative.
-        size = levels.highest((dims.round_up(storage.size, ALIGNMENT), 0))
+        size = levels.highest((dims.round_up(storage.size, alignment), 0))
         heights[first : last + 1] = [offsets[storage] + size] * (last + 1 - first)
     return offsets, levels.highest(dict.fromkeys(heights))
 

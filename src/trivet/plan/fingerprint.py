@@ -9,10 +9,13 @@ from trivet.ir.graph import Module, Value
 from trivet.ir.printer import format_constant, format_graph
 from trivet.kir.summation import NUMERICS_VERSION
 
+_OWN_NUMERICS = ("reference", "webgpu")
+"""The targets that do not promise the bits of docs/numerics.md."""
+
 
 def fingerprint(source: str, module: Module | None, target: str) -> str:
     """Hashes the numerics version, a digest of the source, and the graph if there is one yet."""
-    numerics = "NumPy" if target == "reference" else NUMERICS_VERSION
+    numerics = target if target in _OWN_NUMERICS else NUMERICS_VERSION
     return blake3(f"{numerics}\n{source}\n{module and _described(module)}".encode()).hexdigest()
 
 

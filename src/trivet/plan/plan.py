@@ -10,7 +10,7 @@ from trivet.ir.graph import Module, Node
 from trivet.kir.nodes import Kernel
 from trivet.ops.extensions import hosted_by
 from trivet.plan import steps
-from trivet.plan.arena import Arena, lay_out
+from trivet.plan.arena import ALIGNMENT, Arena, lay_out
 from trivet.plan.providers import Isa, Tier
 from trivet.plan.schedule import Schedule, schedule
 from trivet.plan.selection import Selector
@@ -45,15 +45,18 @@ def make_layout(
     isa: Isa,
     *,
     share: bool = True,
+    alignment: int = ALIGNMENT,
     launched: Callable[[Kernel], None] | None = None,
 ) -> Layout:
     scheduled = schedule(module, Selector(tiers, isa), launched)
-    return Layout(module, scheduled, lay_out(scheduled, module.symbols, share=share))
+    return Layout(
+        module, scheduled, lay_out(scheduled, module.symbols, share=share, alignment=alignment)
+    )
 
 
-def describe(layout: Layout, isa: Isa) -> Plan:
+def describe(layout: Layout, isa: Isa, target: str = "cpu") -> Plan:
     made = tuple(describe_steps(layout.schedule.steps))
-    return Plan("cpu", isa.name, *_conditions(layout.module), made, layout.arena.formula)
+    return Plan(target, isa.name, *_conditions(layout.module), made, layout.arena.formula)
 
 
 def describe_reference(module: Module) -> Plan:

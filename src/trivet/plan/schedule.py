@@ -253,9 +253,10 @@ class _Scheduler:
             self._shared.launched(lowering.kernel)
         buffers = [self._storage(x, lowering.packings.get(i)) for i, x in enumerate(operands)]
         stride = lowering.size(lowering.kernel.local_layout()[1])
-        if lowering.kernel.locals:
+        scratch = None
+        if lowering.kernel.locals and lowering.kernel.lanes == 1:  # a GPU has its own for each lane
             stride = dims.round_up(stride, LOCAL_ALIGNMENT)
-        scratch = self._scratch(THREADS * stride) if lowering.kernel.locals else None
+            scratch = self._scratch(THREADS * stride)
         checks = tuple(
             steps.IndexUse(node.origin, self._shared.sources.of(node), lowering.size(check.extent))
             for check in lowering.checks

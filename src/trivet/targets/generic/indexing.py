@@ -14,10 +14,10 @@ from trivet.targets.generic.nest import for_each
 from trivet.targets.generic.site import GroupKernel, Site
 
 
-def update(query: Query, width: int = 1) -> Lowering:
+def update(query: Query, width: int = 1, lanes: int = 1) -> Lowering:
     (node,) = query.group.graph.nodes
     x, block = node.inputs
-    kernel = GroupKernel(query.group, updates=x)
+    kernel = GroupKernel(query.group, updates=x, lanes=lanes)
 
     def element(site: Site, index: Index) -> None:
         moved = tuple(start + i for start, i in zip(node["starts"], index, strict=True))
@@ -27,11 +27,11 @@ def update(query: Query, width: int = 1) -> Lowering:
     return kernel.finish()
 
 
-def scatter(query: Query, width: int = 1) -> Lowering:
+def scatter(query: Query, width: int = 1, lanes: int = 1) -> Lowering:
     """Updates that differ on an axis which the data follows cannot meet, so threads share those."""
     (node,) = query.group.graph.nodes
     (x, updates, *positions), axes, by = node.inputs, node["axes"], node["by"]
-    kernel = GroupKernel(query.group, updates=x)
+    kernel = GroupKernel(query.group, updates=x, lanes=lanes)
     so_far = Value(x.type)
     kernel.buffers[so_far] = kernel.output
     ordered = [axis for axis in range(updates.rank) if axis not in axes]

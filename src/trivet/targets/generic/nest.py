@@ -24,10 +24,10 @@ _CUTS = 7
 """A row is cut no more often than this, as each piece has its own copy of the code."""
 
 
-def build(query: Query, width: int = 1) -> Lowering:
-    """With a `width`, the innermost axis runs in vectors."""
+def build(query: Query, width: int = 1, lanes: int = 1) -> Lowering:
+    """With a `width`, the innermost axis runs in vectors. With `lanes`, each takes one element."""
     group = query.group
-    kernel, value = GroupKernel(group), walked(group)
+    kernel, value = GroupKernel(group, lanes=lanes), walked(group)
 
     def element(site: Site, index: Index) -> None:
         site.write(index, site.read(value, index), value.shape)
@@ -95,6 +95,13 @@ def for_each(
     With `cuts`, an element may be visited twice, and no vector of a short row crosses one of them.
     """
     k, outer, inner = kernel.k, shape[:split], shape[split:]
+    if k.lanes > 1:
+        count = dims.product(shape)
+        (group,) = k.grid(dims.ceil_div(count, k.lanes))
+        with kernel.provided(count - 1 - (number := group * k.lanes + k.lane)):
+            index = indices.unflatten(k.named(number, "element", below=count), shape)
+            element(kernel.site(), _bounded(k, index, shape))
+        return
     length = dims.product(inner)
     share = dims.maximum(dims.floor_div(WORKGROUP_ELEMENTS, cost * width), 1)
     piece = share * width

@@ -20,9 +20,9 @@ _Finish = Callable[[Dim, Expr], None]
 """Takes a place in the order, and the position of the element that has it."""
 
 
-def cumulate(query: Query, width: int = 1) -> Lowering:
+def cumulate(query: Query, width: int = 1, lanes: int = 1) -> Lowering:
     """With a `width`, rows that lie side by side in memory run in vectors."""
-    node, kernel = query.group.anchor, GroupKernel(query.group)
+    node, kernel = query.group.anchor, GroupKernel(query.group, lanes=lanes)
     assert node is not None
     (x,), axis, by, k = node.inputs, node["axis"], node["by"], kernel.k
 
@@ -47,7 +47,7 @@ def argsort(query: Query) -> Lowering:
 
     def row(site: Site, index: Index) -> None:
         def entry(i: Dim) -> _Entry:
-            key = _key(site.read(x, replaced(index, axis, i)))
+            key = sort_key(site.read(x, replaced(index, axis, i)))
             return _Entry(~key if node["descending"] else key, k.index(i))
 
         with kernel.provided(count - 1):
@@ -57,7 +57,7 @@ def argsort(query: Query) -> Lowering:
     return kernel.finish()
 
 
-def _key(x: Expr) -> Expr:
+def sort_key(x: Expr) -> Expr:
     """An unsigned integer that sorts as `x` does."""
     k, unsigned = x.builder, dtypes.unsigned(x.dtype.bits)
     sign = 1 << (x.dtype.bits - 1)

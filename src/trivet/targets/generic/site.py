@@ -27,9 +27,9 @@ from trivet.plan.providers import IndexCheck, Lowering, Packing
 class GroupKernel:
     """A kernel for a group, while it is being built: its builder and its buffers."""
 
-    def __init__(self, group: Group, updates: Value | None = None) -> None:
+    def __init__(self, group: Group, updates: Value | None = None, lanes: int = 1) -> None:
         self.group = group
-        self.k = KernelBuilder(group.anchor.op.name if group.anchor else "elementwise")
+        self.k = KernelBuilder(group.anchor.op.name if group.anchor else "elementwise", lanes=lanes)
         self.accesses: list[Dim] = []
         """Every index that decided a load, a store or a value, for providers to study."""
         self._packings: dict[Value, Packing] = {}
@@ -144,6 +144,8 @@ class Site:
             for lane in range(1, found.width):
                 culprit = k.select(k.elements(outside, lane), k.elements(found, lane), culprit)
             k.fail(self.kernel.check(node, extent), culprit)
+        if k.lanes > 1:  # they go on after a failure
+            position = k.select(outside, 0, position)
         if found.width == 1:
             return k.bind(position, "position", 0, extent - 1)
         symbol = Symbol(position.name, 0, extent - 1)

@@ -110,12 +110,12 @@ def admits(module: Module, shapes: arguments.Shapes) -> bool:
     for guard in module.guards:
         if not guard.holds(sizes):
             if dims.evaluate(guard.invalid, sizes):
-                raise _broken(module, guard, sizes, shapes)
+                raise broken(module, guard, sizes, shapes)
             return False
     return True
 
 
-def _broken(
+def broken(
     module: Module, guard: Guard, sizes: Mapping[Symbol, int], shapes: arguments.Shapes
 ) -> InputError:
     left, right = dims.evaluate(guard.left, sizes), dims.evaluate(guard.right, sizes)
@@ -202,7 +202,7 @@ class _Evaluator:
 
     def _check(self, guard: Guard) -> None:
         if not guard.holds(self._sizes):
-            raise _broken(self._module, guard, self._sizes, self._shapes)
+            raise broken(self._module, guard, self._sizes, self._shapes)
 
     def _cond(self, node: Node, operands: list[Array]) -> Sequence[Array]:
         split = 1 + len(node["then"].inputs)

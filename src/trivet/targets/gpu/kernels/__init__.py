@@ -1,0 +1,1 @@
+"""Kernels for many lanes. They give the bits of the generic providers."""
