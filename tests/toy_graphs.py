@@ -14,7 +14,7 @@ from trivet.plan.plan import make_layout
 from trivet.targets.cpu import isas
 from trivet.targets.cpu.tiers import TIERS
 
-TARGETS = ["cpu", "reference"]
+TARGETS = ["cpu", "reference", "interpreter"]
 FREE = None
 COUNT = (dtypes.i64, ())
 FLAG = (dtypes.boolean, ())

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from trivet.api.compiler import STAGES
+from trivet.api.stages import STAGES
 from trivet.targets.cpu.isas import ISAS
 
 

@@ -23,8 +23,8 @@ def test_the_state_of_a_loop_grows(target):
         for _ in range(count):
             expected = np.concatenate([expected, expected + 1])
         assert_outputs(call(model, ramp(length), count), expected)
-    assert model.compilations == (target == "cpu")
-    assert all(step.native == (target == "cpu") for step in model.explain().steps)
+    assert model.compilations == (target != "reference")
+    assert all(step.native == (target != "reference") for step in model.explain().steps)
 
 
 def test_growth_stops_at_the_memory_limit(target):
@@ -96,7 +96,7 @@ def test_branches_give_different_sizes(target):
     for flag in (True, False, True):
         y = np.tile(ramp(3), 2) if flag else ramp(1)
         assert_outputs(call(model, ramp(3), flag), y + 1, np.asarray(y.sum()))
-    assert model.compilations == (target == "cpu")
+    assert model.compilations == (target != "reference")
 
 
 def test_a_size_is_known_where_only_the_shape_of_a_result_is_used(target):

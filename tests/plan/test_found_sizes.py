@@ -30,7 +30,7 @@ def test_a_found_size_feeds_further_ops(target):
         assert_outputs(call(model, x), kept, square, np.asarray(square.sum()), kept[kept > 2] - 2)
         assert model.compilations <= 1 + (x.size == 0)
     assert not model.memory({"x": (4,)}).exact
-    assert all(step.native == (target == "cpu") for step in model.explain().steps)
+    assert all(step.native == (target != "reference") for step in model.explain().steps)
 
 
 def test_two_found_sizes_that_meet_must_agree(target):

@@ -37,7 +37,7 @@ def test_a_cache_fills_up_over_calls(target):
         assert state is cache
         assert_outputs([cache[:stop], total], rows[:stop], rows[:stop].sum(0))
         assert not cache[stop:].any()
-    assert model.compilations == (target == "cpu")
+    assert model.compilations == (target != "reference")
 
 
 def test_a_safe_update_neither_copies_nor_needs_room_for_the_state():

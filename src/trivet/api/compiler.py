@@ -13,10 +13,8 @@ from trivet.errors import InputError, ModelError
 from trivet.ir import dims
 from trivet.ir.dims import Dim, Symbol
 from trivet.ir.graph import Misfit, Module, NeedsCall
-from trivet.ir.printer import format_module
 from trivet.ir.sizes import Axis, Sizes
 from trivet.ir.verifier import verify
-from trivet.kir.printer import format_kernel
 from trivet.passes import batching
 from trivet.plan.fingerprint import fingerprint
 from trivet.plan.plan import describe, describe_reference, make_layout
@@ -29,7 +27,6 @@ from trivet.runtime.native import default_float_mode
 from trivet.runtime.report import Batching, Plan
 from trivet.targets import devices, reference
 from trivet.targets.cpu.compiler import build_executable, image_builder
-from trivet.targets.cpu.llvm import backend, emitter
 from trivet.targets.cpu.tiers import TIERS
 from trivet.targets.gpu import engine as gpu
 
@@ -38,7 +35,6 @@ Frontend = Callable[[Sizes], Module]
 Fixed = Mapping[Axis, int] | None
 """Free axes that are to be built in, with their sizes."""
 
-STAGES = ("imported", *passes.STAGES, "kernels", "llvm", "assembly")
 _DEFAULTS = Settings()
 
 
@@ -160,25 +156,6 @@ def _compile(module: Module, isa: Isa | None, keeper: Keeper, settings: Settings
         advisories=module.advisories,
     )
     return Compiled(interface, replace(plan, batching=verdict), executable, interpreter)
-
-
-@default_float_mode()
-def show_stage(frontend: Frontend, stage: str, isa: Isa) -> str:
-    """The model's text at one of `STAGES`. The instruction set need not be this machine's."""
-    try:
-        module = import_usual(frontend)
-    except NeedsCall as need:
-        raise InputError(
-            f"this model has no graph until it is called: {need}.\nFix: ask for its plan instead."
-        ) from None
-    module = passes.run(module, *STAGES[1 : STAGES.index(stage) + 1][: len(passes.STAGES)])
-    if stage == "imported" or stage in passes.STAGES:
-        return format_module(module)
-    kernels = make_layout(module, TIERS, isa).kernels
-    if stage == "kernels":
-        return "\n\n".join(map(format_kernel, kernels))
-    text = emitter.emit(kernels, isa)
-    return text if stage == "llvm" else backend.assembly(text, isa)
 
 
 def signature_of(module: Module) -> Signature:

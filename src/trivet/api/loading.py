@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 from trivet.api.model import Model
 from trivet.api.settings import settings
 from trivet.api.source import Source
+from trivet.errors import ResourceError
 from trivet.frontends.files import Given
 from trivet.runtime.cache.folder import chosen_folder
 
@@ -26,6 +27,7 @@ def load(
     memory_limit: int | None = None,
     compile: bool = True,
     level: str | None = None,
+    precision: str = "exact",
 ) -> Model:
     """Reads, checks and compiles a model, once for all sizes of its free axes.
 
@@ -36,19 +38,25 @@ def load(
             `hf://owner/repo[@revision]/file`, or a `Program`.
         threads: How many threads a call may use. By default `TRIVET_THREADS`, or else as many as
             the process's affinity and cgroup quota allow. It changes no output bit.
-        target: `"cpu"` for machine code, or `"reference"` for the ops' NumPy definitions.
+        target: `"cpu"`, `"cuda"` or `"webgpu"`. `"reference"` runs the ops' NumPy definitions, and
+            `"interpreter"` a GPU's kernels, slowly and with every access checked.
         isa: The most that code may use: `"sse2"`, `"avx2"`, `"avx512"`, `"neon"` and so on.
             By default `TRIVET_ISA`, or else all that the machine has. It changes no output bit.
         memory_limit: The most bytes that a call may need, weights included.
         compile: If false, code that the cache lacks is an error, here and in later calls.
         level: The level that a TOSA graph must keep within: `"8k"`, the default, or `"none"`.
+        precision: `"fast"` gives a GPU leave to use tensor cores, and so to change bits. No kernel
+            takes that leave yet.
 
     Raises:
         ModelError: The model is damaged, or breaks its specification.
         UnsupportedError: The model is valid, and uses what trivet cannot run.
-        ResourceError: A setting cannot be met, the hub cannot be reached, or code is needed
+        ResourceError: A setting cannot be met, the device is missing or too small,
+            the hub cannot be reached, or code is needed
             that may not be compiled.
     """
+    if precision not in ("exact", "fast"):
+        raise ResourceError(f"precision is {precision!r}.\nFix: use 'exact' or 'fast'.")
     chosen = settings(target, isa, threads, memory_limit, compile)
     if _is_program(source):
         from trivet.api.programs import frontend_of

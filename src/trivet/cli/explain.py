@@ -76,19 +76,19 @@ def _rejections(plan: Plan) -> str:
 
 
 def _show_stage(args: Namespace) -> None:
-    from trivet.api.compiler import show_stage
+    from trivet.api.stages import show_stage
     from trivet.targets.cpu import isas
 
     settings = options.chosen_settings(args)
-    if args.input or args.shape or settings.target != "cpu":
+    if args.input or args.shape or settings.target == "reference":
         raise InputError(
-            "a stage shows the cpu target's code for all sizes of the inputs.\n"
-            "Fix: with --stage, leave out -i, --shape and --target."
+            "a stage shows compiled code, for all sizes of the inputs.\n"
+            "Fix: with --stage, leave out -i, --shape and --target reference."
         )
     isa = isas.named(settings.isa) if settings.isa else isas.host()
     source = options.chosen_model(args)
     with terminal.progress("compiling"):
-        text = show_stage(source, args.stage, isa)
+        text = show_stage(source, args.stage, isa, settings.target)
     if args.json:
         terminal.show_json({"stage": args.stage, "isa": isa.name, "text": text})
     else:
@@ -96,7 +96,7 @@ def _show_stage(args: Namespace) -> None:
 
 
 def _stage(text: str) -> str:
-    from trivet.api.compiler import STAGES
+    from trivet.api.stages import STAGES
 
     if text not in STAGES:
         raise ArgumentTypeError(f"{text!r} is not one of {', '.join(STAGES)}")

@@ -49,7 +49,7 @@ def execute(args: Namespace) -> int:
     settings = options.chosen_settings(args)
     if args.profile and settings.target != "cpu":
         raise UnsupportedError(
-            f"--profile times machine code, and the target {settings.target!r} makes none.\n"
+            f"--profile times the CPU's machine code, and the target is {settings.target!r}.\n"
             f"Fix: leave out --target."
         )
     inputs = feeds.gather(args, model)
