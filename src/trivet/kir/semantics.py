@@ -38,9 +38,10 @@ class Dot:
 
     def __call__(self, a: Array, b: Array, total: Array) -> Array:
         left, right = a.view(self.left.numpy), b.view(self.right.numpy)
-        pairs = (left.astype(np.int64) * right).reshape(total.size, -1, 2).sum(2)
+        products = left.astype(np.int64) * right
+        pairs = products.reshape(*products.shape[:-1], total.shape[-1], -1, 2).sum(-1)
         pairs = pairs.clip(-(2**15), 2**15 - 1) if self.saturates else pairs
-        return np.asarray((total + pairs.sum(1)).astype(np.int32))
+        return np.asarray((total + pairs.sum(-1)).astype(np.int32))
 
 
 DOTS = {
@@ -92,13 +93,44 @@ def leading_zeros(a: Array) -> Array:
 def fused_multiply_add(a: Array, b: Array, c: Array) -> Array:
     """`a*b + c` with one rounding."""
     if a.dtype == np.float64:
-        return np.asarray(np.frompyfunc(_rational_fma, 3, 1)(a, b, c), np.float64)
-    # The product is exact in f64. Rounding the sum to odd then makes the second rounding safe.
-    product, addend = a.astype(np.float64) * b, c.astype(np.float64)
-    total = np.asarray(product + addend)
-    part = total - product
-    error = (product - (total - part)) + (addend - part)
-    return np.asarray(round_to_odd(total, error), np.float32)
+        return _wide_fma(*np.broadcast_arrays(a, b, c))
+    # The product is exact in f64, so a second rounding goes wrong only from halfway between two f32.
+    product = a.astype(np.float64) * b.astype(np.float64)
+    total = np.asarray(product + c.astype(np.float64))
+    result = total.astype(np.float32)
+    doubtful = total.view(np.uint64).astype(np.uint32) << 4 == 0
+    if doubtful.any() and (doubtful := doubtful & (result != total)).any():
+        terms = (np.broadcast_to(x, total.shape)[doubtful] for x in (product, c))
+        result[doubtful] = round_to_odd(*_two_sum(*terms))
+    return result
+
+
+def _wide_fma(a: Array, b: Array, c: Array) -> Array:
+    """Boldo and Melquiond's emulation, and fractions where a part of it could leave the range."""
+    product, (a_high, a_low), (b_high, b_low) = a * b, _halves(a), _halves(b)
+    error = a_high * b_high - product + a_high * b_low + a_low * b_high + a_low * b_low
+    total, rest = _two_sum(c, product)
+    plain = (a == 0) | (b == 0) | ~np.isfinite(a) | ~np.isfinite(b)
+    result = np.where(plain, product + c, total + round_to_odd(*_two_sum(rest, error)))
+    extreme = ~np.isfinite(c)
+    for x, reach in ((a, 400), (b, 400), (c, 800)):
+        extreme |= abs(np.frexp(x)[1]) > reach
+    extreme &= ~plain
+    result[extreme] = np.frompyfunc(_rational_fma, 3, 1)(a[extreme], b[extreme], c[extreme])
+    return result
+
+
+def _halves(x: Array) -> tuple[Array, Array]:
+    scaled = x * (2.0**27 + 1)
+    high = scaled - (scaled - x)
+    return high, x - high
+
+
+def _two_sum(a: Array, b: Array) -> tuple[Array, Array]:
+    """The rounded sum, and what rounding took from it."""
+    total = np.asarray(a + b)
+    part = total - a
+    return total, (a - (total - part)) + (b - part)
 
 
 def round_to_odd(rounded: Array, error: Array) -> Array:
@@ -109,8 +141,6 @@ def round_to_odd(rounded: Array, error: Array) -> Array:
 
 
 def _rational_fma(a: float, b: float, c: float) -> float:
-    if not (math.isfinite(a) and math.isfinite(b)) or a == 0 or b == 0:
-        return a * b + c
     if not math.isfinite(c):
         return c
     exact = Fraction(a) * Fraction(b) + Fraction(c)
@@ -164,12 +194,12 @@ OPS = {
 
 
 def evaluate(op: str, operands: list[Array], dtype: DType) -> Array:
-    """The result of a `Let`, whose element type is `dtype`."""
+    """The result of a `Let`, whose element type is `dtype`. Vectors lie along the last axis."""
     with np.errstate(all="ignore"):
         if op == "select":
             return np.where(operands[0], operands[1], operands[2])
         if op == "any":
-            return np.array([operands[0].any()])
+            return np.asarray(operands[0].any(-1, keepdims=True))
         if op == "cast":
             return cast(operands[0], dtype)
         if op == "bitcast":
