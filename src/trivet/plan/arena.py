@@ -45,10 +45,15 @@ class Arena:
     """The bytes of each segment, or None where that depends on data."""
 
     @property
-    def formula(self) -> str:
+    def size(self) -> Dim:
         """The bytes of segment 0."""
-        size = self.segments[0]
-        assert size is not None
+        assert self.segments[0] is not None
+        return self.segments[0]
+
+    @property
+    def formula(self) -> str:
+        """Its `size`, as text."""
+        size = self.size
         names: dict[Atom, Dim] = {}
         lines: list[str] = []
 

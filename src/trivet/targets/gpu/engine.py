@@ -60,7 +60,7 @@ class Engine:
         known = [y for y in made if dims.symbols(*y.shape) <= module.symbols]
         outputs = dims.evaluate(dims.total(y.nbytes for y in known), sizes)
         # The device has copies of the inputs and the outputs.
-        held = [layout.arena.segments[0] or 0, *(x.size for x in layout.schedule.inputs), outputs]
+        held = [layout.arena.size, *(x.size for x in layout.schedule.inputs), outputs]
         exact = len(known) == len(made) and len(layout.arena.segments) == 1
         memory = Memory(self._weights, dims.evaluate(dims.total(held), sizes), outputs, exact)
         return Call(shapes, {}, (), memory)

@@ -59,7 +59,7 @@ class Homes:
     def begin(self, sizes: Mapping[Symbol, int]) -> None:
         """Lays out all that follows from a call's shapes."""
         schedule, arena = self._layout.schedule, self._layout.arena
-        self._grow(_ARENA, dims.evaluate(arena.segments[0] or 0, sizes))
+        self._grow(_ARENA, dims.evaluate(arena.size, sizes))
         places = arena.places.items()
         self._offsets = {
             x: dims.evaluate(p.offset, sizes) for x, p in places if p.offset is not None
