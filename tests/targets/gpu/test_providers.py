@@ -4,34 +4,27 @@ import numpy as np
 import pytest
 from onnx_models import encoder, normal, residual_net, tokens
 from support import data
+from support.devices import on_device
 from support.oracles import assert_same_bits
 from support.programs import plan
 from support.sweep import seeds
 from targets.test_providers import FAMILIES, sketch
 
 import trivet
-from trivet import passes
 from trivet.ir.printer import format_module
-from trivet.targets import devices
-from trivet.targets.gpu import engine
 
 
 @pytest.mark.parametrize(("family", "seed"), [(f, seed) for f in FAMILIES for seed in seeds(1)])
 def test_each_family_gives_the_generic_bits(family, seed):
     s, module = sketch(family, seed)
-    device, baseline = devices.named("interpreter"), plan(module)
-    layout = engine.lay_out(passes.run(module, "simplified", "fused"), device)
-    running = engine.Engine(layout, device, None)
+    run, baseline = on_device(module, "interpreter"), plan(module)
     for fill in (data.ordinary, data.special):
         inputs = s.call(fill).inputs
-        call = running.prepare(
-            {p.name: x.shape for p, x in zip(module.parameters, inputs, strict=True)}
-        )
-        assert_same_bits(running.run(call, inputs), baseline.run(inputs), format_module(module))
+        assert_same_bits(run(inputs), baseline.run(inputs), format_module(module))
 
 
 @pytest.mark.parametrize(
-    ("build", "feeds"), [(encoder, tokens(2, 5)), (residual_net, {"x": normal(2, 3, 9, 11)})]
+    ("build", "feeds"), [(encoder, tokens(2, 5)), (residual_net, {"image": normal(2, 3, 9, 11)})]
 )
 def test_networks_have_the_cpus_bits_and_its_fingerprint(build, feeds):
     cpu, lanes = (trivet.load(build(), target=target) for target in ("cpu", "interpreter"))
