@@ -41,7 +41,7 @@ CREATION = [
     lambda x, i: (np.linspace(i[0], 9, 5, dtype=int), np.linspace(x[0, 0], 3, 1)),
     lambda x, i: np.logspace(i[0], 1, 4, base=2),
     lambda x, i: (np.eye(x.shape[0], like=x), np.eye(*x.shape, i[0], x.dtype, like=x)),
-    lambda x, i: (np.identity(3, x.dtype, like=x), np.tri(*x.shape, -1, like=x)),
+    lambda x, i: (np.identity(3, x.dtype, like=x), np.tri(4, 3, -1, like=x)),
     lambda x, i: np.meshgrid(x[0], x[:, 1], [1, 2]),
     lambda x, i: np.meshgrid(x[0], x[:, 1], indexing="ij", sparse=True),
 ]

@@ -6,6 +6,7 @@ import pickle
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -152,6 +153,43 @@ def test_assignments_reach_the_caller_but_not_through_a_transform():
     assert (x.tolist(), state["sum"].tolist()) == ([1, 2], [1, 1])
     assert step(x, state) == 6
     assert (x.tolist(), state["sum"].tolist()) == ([0, 2], [2, 3])
+
+
+def test_a_plain_local_array_can_be_added_to():
+    def function(x):
+        total = np.zeros(2)
+        for _ in range(3):
+            total += x
+        return total
+
+    assert reference(function)(np.array([1.0, 2])).tolist() == [3, 6]
+
+
+def test_a_plain_array_that_other_code_sees_is_refused_and_kept():
+    holder, table, total = SimpleNamespace(w=np.ones(2)), {"w": np.ones(2)}, np.ones(2)
+
+    def attribute(x):
+        holder.w -= x
+
+    def item(x):
+        table["w"] -= x
+
+    def enclosed(x):
+        nonlocal total
+        total -= x
+
+    def subtract(array, x):
+        array -= x
+
+    def passed(x):
+        array = np.ones(2)
+        subtract(array, x)
+        return array
+
+    for function in (attribute, item, enclosed, passed):
+        with pytest.raises(trivet.TraceError, match="as an argument"):
+            reference(function)(np.ones(2))
+    assert holder.w.tolist() == table["w"].tolist() == total.tolist() == [1, 1]
 
 
 def test_a_transform_of_a_plain_function_sees_its_surroundings_and_compiles_once():

@@ -34,6 +34,7 @@ TRACED = [
     (lambda x: leaked(lambda f: scan(lambda c, y: (c, f(y)), 0, x)) * 2, "outside the function"),
     (pullback_from_a_branch, "outside the function"),
     (lambda x: cond(x[0] > 0, lambda: x.fill(0), lambda: None), "from outside a branch"),
+    (lambda x: setattr(x, "shape", (3, 1)), "shape is assigned"),
     (lambda x: SimpleNamespace(y=x), "inside a SimpleNamespace"),
     (lambda x: cond(x[0] > 0, lambda: x, lambda: (x, x)), "a tuple of 2, but must be an array"),
     (lambda x: cond(x[0] > 0, lambda: x, lambda: x[0]), "types and ranks"),

@@ -101,6 +101,10 @@ class TracedArray(ArrayMethods):
         """An int for each fixed axis, and a traced number for each other."""
         return tuple(map(of_size, self.sizes))
 
+    @shape.setter
+    def shape(self, _: Any) -> None:
+        raise untraceable("a traced array's shape is assigned to", "write x = x.reshape(...).")
+
     @property
     def size(self) -> Any:
         return of_size(dims.product(self.sizes))

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dis
 import inspect
 import sys
 from collections.abc import Callable, Mapping, Sequence
@@ -14,7 +13,7 @@ import numpy as np
 from trivet import ops
 from trivet.frontends.trace.array import TracedArray
 from trivet.frontends.trace.operands import cast, common_shape, kind_of, spread_to, traced
-from trivet.frontends.trace.places import invalid, located, untraceable, user_frame
+from trivet.frontends.trace.places import invalid, located, untraceable, updates_a_local
 from trivet.frontends.trace.trees import NUMBERS, is_leaf
 from trivet.ir.graph import Value
 from trivet.ops.complexes import Complex
@@ -186,8 +185,9 @@ def _apply(
 def _stored(result: TracedArray, out: Any, where: Any = True, casting: Any = "same_kind") -> Any:
     if not isinstance(out, TracedArray):
         raise untraceable(
-            "a traced result is written into a plain array that has other names or users",
-            "write `a = a + x`, or make the array with like=x, as in np.zeros(3, like=x).",
+            "a traced result is written into a plain array that other code may see",
+            "pass that array to the compiled function as an argument, or make it with like=x, as "
+            "in np.zeros(3, like=x).",
         )
     if not np.can_cast(result.dtype, out.dtype, casting):
         raise invalid(f"a result of {result.dtype} cannot be stored in an array of {out.dtype}")
@@ -198,13 +198,12 @@ def _stored(result: TracedArray, out: Any, where: Any = True, casting: Any = "sa
 
 
 def _only_name_is_rebound(array: Any) -> bool:
-    """Whether this is `a += traced`, for a plain array that nothing but that one name can reach.
+    """Whether this is `a += traced`, for a plain array that nothing but one local name can reach.
 
     The array cannot be changed, but then nobody can tell that `a` is given a traced one instead.
     """
-    frame = user_frame()
-    statement = dis.opname[frame.f_code.co_code[frame.f_lasti]] == "BINARY_OP"
-    return statement and array.base is None and sys.getrefcount(array) <= _references_to_a_local()
+    alone = array.base is None and sys.getrefcount(array) <= _references_to_a_local()
+    return alone and updates_a_local()
 
 
 @cache

@@ -41,6 +41,23 @@ def passes_keyword(name: str) -> bool:
     return named and name in code.co_consts[names.arg or 0]
 
 
+def updates_a_local() -> bool:
+    """Whether the user's code is in the middle of `a += b`, for a name that ends with its call."""
+    frame = user_frame()
+    code, steps = frame.f_code, dis.get_instructions(frame.f_code)
+    ahead = (s for s in steps if s.offset >= frame.f_lasti and s.opname != "EXTENDED_ARG")
+    if next(ahead).opname != "BINARY_OP":
+        return False
+    store = next(ahead)
+    name = store.argval[0] if isinstance(store.argval, tuple) else store.argval
+    if store.opname == "STORE_DEREF":
+        return name in code.co_cellvars
+    # From Python 3.14 a parameter may borrow the caller's reference, so no count shows the two.
+    parameters = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
+    borrowed = sys.version_info >= (3, 14) and name in parameters
+    return store.opname.startswith("STORE_FAST") and not borrowed
+
+
 def _quoting(what: str, fix: str) -> str:
     frame = user_frame()
     file, number = frame.f_code.co_filename, frame.f_lineno
