@@ -6,9 +6,11 @@ import pickle
 import pytest
 
 import trivet
+from trivet import ops
 from trivet.frontends.onnx.problems import Unforeseen
-from trivet.ir.graph import Misfit
+from trivet.ir.graph import Misfit, Node
 from trivet.ops.indexing import IndexOutOfRange
+from trivet.transforms.replay import Lacking
 
 
 def raised():
@@ -27,6 +29,11 @@ ARGUMENTS = {
     Misfit: ("no fit", "node 'a'"),
     IndexOutOfRange: (7, 3),
     Unforeseen: ("Add", raised()),
+    Lacking: (Node(ops.add, (), {}, ("f.py:3",)), "derivative", "stop it."),
+    trivet.MissingOutputError.__base__: ("add", 0, 1, "it is lost"),
+    trivet.MissingOutputError: ("add", 2, 1),
+    trivet.NonStaticExtentError: ("add", 0, 1, trivet.Extent("unknown", None)),
+    trivet.InvalidDimensionError: ("add", 0, 1, "n - 2", "it is negative"),
 }
 
 
