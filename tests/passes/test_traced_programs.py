@@ -75,6 +75,18 @@ def test_what_no_turn_changes_is_worked_out_before_the_loop():
     assert not {"exp", "transpose"} & set(inside)
 
 
+def test_a_huge_table_is_not_stored_for_a_loop_that_only_sums_over_it():
+    def smoothed(x):
+        def turn(y, _):
+            return (np.exp(-abs(x[:, None] - x)) * y).mean(1), None
+
+        return trivet.scan(turn, x, length=3)[0]
+
+    planned(smoothed, VECTOR)
+    x = np.zeros(30_000)
+    assert trivet.jit(smoothed).explain(x).memory.scratch < 10 * x.nbytes
+
+
 def test_an_index_that_could_fail_stays_in_a_loop_that_makes_no_turn():
     def never(x, index):
         return trivet.while_loop(lambda y: y.sum() > 1e9, lambda y: y + np.exp(x[index]), x)

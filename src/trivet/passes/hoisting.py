@@ -5,10 +5,14 @@ from __future__ import annotations
 from dataclasses import replace
 
 from trivet import ops
+from trivet.ir import dims
 from trivet.ir.builder import Builder
 from trivet.ir.graph import Graph, Node, Role, Value, map_dims
 from trivet.passes.pruning import prune
 from trivet.transforms.replay import again, replay
+
+_SPARE_BYTES = 1 << 26
+"""A value above this is stored only if the loop already takes one as large."""
 
 
 def hoist(graph: Graph) -> Graph:
@@ -49,7 +53,8 @@ def _invariants(loop: Node) -> tuple[Value, ...]:
                 found[node.output] = None
         elif isinstance(node.op, ops.Contraction) and node.inputs[1].made_by(ops.transpose):
             found.update(dict.fromkeys(steady.intersection(node.inputs[1:2])))
-    return tuple(found)
+    rooms = [_SPARE_BYTES, *(x.type.nbytes for x in loop.inputs)]
+    return tuple(y for y in found if any(dims.at_most(y.type.nbytes, room) for room in rooms))
 
 
 def _is_harmless(node: Node) -> bool:
