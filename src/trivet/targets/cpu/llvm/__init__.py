@@ -1,1 +1,1 @@
-"""From kernel IR to machine code. Nothing outside this package knows LLVM."""
+"""From kernel IR to a CPU's machine code, through LLVM."""

@@ -6,7 +6,6 @@ import ctypes
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from functools import cache
 from queue import SimpleQueue
 from typing import Any
 
@@ -15,6 +14,7 @@ from llvmlite.binding import ffi
 
 from trivet.plan.providers import Isa
 from trivet.runtime.compiling import compiling
+from trivet.targets.llvm.modules import initialize, parsed
 
 _BASE = {"x86_64": ("x86-64", []), "aarch64": ("generic", ["+reserve-x18"])}
 _MOST_THREADS = 4
@@ -35,7 +35,7 @@ class Backend:
         self._objects: list[bytes] = []
         self._errors: list[BaseException] = []
         self._closed = False
-        _initialize()
+        initialize()
 
     def close(self) -> None:
         """Drops what has not been started, and waits for the rest."""
@@ -77,14 +77,14 @@ class Backend:
 def compile_object(text: str, isa: Isa) -> bytes:
     """An ELF object. No pass runs on the IR: kernels arrive scheduled, and passes gain nothing."""
     with compiling():
-        _initialize()
+        initialize()
         return _compile(text, isa)
 
 
 def assembly(text: str, isa: Isa) -> str:
     with compiling():
-        _initialize()
-        with _parsed(text) as module, _machine(isa) as machine:
+        initialize()
+        with parsed(text) as module, _machine(isa) as machine:
             return str(machine.emit_assembly(module))
 
 
@@ -92,7 +92,7 @@ def _compile(text: str, isa: Isa) -> bytes:
     # LLVM is safe in threads that share no context and no machine, but llvmlite locks every call.
     locked = ffi.lib.LLVMPY_TargetMachineEmitToMemory
     generate = getattr(locked, "_cfn", locked)
-    with _parsed(text) as module, _machine(isa) as machine, ffi.OutputString() as message:
+    with parsed(text) as module, _machine(isa) as machine, ffi.OutputString() as message:
         if not (buffer := generate(machine, module, 1, message)):
             raise RuntimeError(str(message))
     try:
@@ -100,14 +100,6 @@ def _compile(text: str, isa: Isa) -> bytes:
         return ctypes.string_at(ffi.lib.LLVMPY_GetBufferStart(buffer), size)
     finally:
         ffi.lib.LLVMPY_DisposeMemoryBuffer(buffer)
-
-
-@contextmanager
-def _parsed(text: str) -> Iterator[Any]:
-    # The global context would keep every constant and type that it has ever seen.
-    with binding.create_context() as context, binding.parse_assembly(text, context) as module:
-        module.verify()
-        yield module
 
 
 @contextmanager
@@ -123,9 +115,3 @@ def _machine(isa: Isa) -> Iterator[Any]:
         machine = target.create_target_machine(cpu, features, opt=2, reloc="pic", codemodel="small")
     yield machine
     idle.append(machine)
-
-
-@cache
-def _initialize() -> None:
-    binding.initialize_all_targets()
-    binding.initialize_all_asmprinters()

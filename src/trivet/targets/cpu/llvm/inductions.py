@@ -13,10 +13,12 @@ from trivet.ir import dims
 from trivet.ir.dims import Dim
 from trivet.kir import nodes
 from trivet.kir.nodes import Buffer
-from trivet.targets.cpu.llvm.writer import Writer
+from trivet.targets.llvm.writer import Writer
 
 _BUSY = 4
 """A stream with this many accesses pays for its own pointer, as indexed ones decode more slowly."""
+_HOT = ', !prof !{!"branch_weights", i32 1000, i32 1}'
+"""Says that a loop turns often, so that the register allocator spills outside it."""
 
 
 class _Stream(NamedTuple):
@@ -43,7 +45,8 @@ class Inductions:
 
     def __init__(self, w: Writer, loop: nodes.Loop) -> None:
         self._w, self._loop, self._depth = w, loop, w.depth
-        self.innermost = not any(isinstance(s, nodes.LOOPS) for s in nodes.walk(loop.body))
+        self._innermost = not any(isinstance(s, nodes.LOOPS) for s in nodes.walk(loop.body))
+        self.hint = _HOT if self._innermost else ""
         self._counter = w.name()
         self._parts: dict[Dim, tuple[Dim, Dim, Dim]] = {}
         self._streams: dict[_Stream, str] = {}
@@ -54,7 +57,7 @@ class Inductions:
 
     def follow(self, pointer: str, buffer: Buffer, index: Dim) -> tuple[str, Dim]:
         """The same element, from a pointer that takes over the part that advances evenly."""
-        if not self.innermost or self._loop.counter not in dims.symbols(index):
+        if not self._innermost or self._loop.counter not in dims.symbols(index):
             return pointer, index
         displacement = dims.constant_term(index)
         if (moving := index - displacement) not in self._parts:

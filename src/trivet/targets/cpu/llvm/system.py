@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from trivet.plan.providers import Isa
-from trivet.targets.cpu.llvm.writer import Writer
+from trivet.targets.llvm.writer import Writer
 
 _ON_MEMORY = {
     "load": "load i64, ptr {0}",

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from trivet.ir import dtypes
 from trivet.kir.nodes import Type
-from trivet.targets.cpu.llvm.writer import Writer, literal, suffix, type_name
+from trivet.targets.llvm.writer import Writer, literal, suffix, type_name
 
 _INSTRUCTIONS = {  # for floats, signed integers, and unsigned integers or bools
     "add": ("fadd", "add", "add"),

@@ -62,9 +62,10 @@ class Scope:
 
 
 class Writer:
-    def __init__(self, globals: dict[str, str]) -> None:
+    def __init__(self, globals: dict[str, str], index_bits: int = 64) -> None:
         self.globals = globals
         """The text of what the module's functions share, by name."""
+        self._bits, self.index_type = index_bits, f"i{index_bits}"
         self._numbers = itertools.count()
         self._scopes = [Scope(repeats=False)]
         self._symbols: dict[Symbol, tuple[str, int]] = {}
@@ -80,10 +81,10 @@ class Writer:
         """How many scopes enclose the open one."""
         return len(self._scopes) - 1
 
-    def definition(self, head: str, result: str) -> str:
+    def definition(self, head: str, result: str, attributes: str = "#0 align 64") -> str:
         """The whole function, which ends by returning `result`."""
         body = "\n".join(self.lines)
-        return f"define {head} #0 align 64 {{\nentry:\n{body}\n  ret {result}\n}}"
+        return f"define {head} {attributes} {{\nentry:\n{body}\n  ret {result}\n}}"
 
     def name(self, stem: str = "%v") -> str:
         return f"{stem}{next(self._numbers)}"
@@ -136,9 +137,9 @@ class Writer:
         return symbol in self._read
 
     def index(self, index: Dim) -> str:
-        """An i64 for an index, with each part computed outside every loop that it can be."""
+        """An index's value, with each part computed outside every loop that it can be."""
         if isinstance(index, int):
-            return str(index)
+            return str(index if self._bits == 64 else (index + 2**31) % 2**32 - 2**31)
         if isinstance(index, Symbol):
             self._read.add(index)
             return self._symbols[index][0]
@@ -155,6 +156,12 @@ class Writer:
             self._scopes = scopes
         return scopes[depth].indices[index]
 
+    def to_i64(self, index: str) -> str:
+        return index if self._bits == 64 else self.value(f"sext {self.index_type} {index} to i64")
+
+    def from_i64(self, value: str) -> str:
+        return value if self._bits == 64 else self.value(f"trunc i64 {value} to {self.index_type}")
+
     def depth_of(self, index: Dim) -> int:
         """That of the outermost scope in which an index is known."""
         if isinstance(index, Symbol):
@@ -169,25 +176,27 @@ class Writer:
             if last[0]:  # a constant stays last, where it becomes the displacement of an address
                 last = max(reversed(index.terms), key=lambda term: max(map(self.depth_of, term[0])))
             part = dims.from_terms([last])
-            return self.value(f"add i64 {self.index(index - part)}, {self.index(part)}")
+            return self.value(
+                f"add {self.index_type} {self.index(index - part)}, {self.index(part)}"
+            )
         ((monomial, coefficient),) = index.terms
         *others, innermost = sorted(monomial, key=self.depth_of)
         factor = self.index(coefficient * dims.product(others))
-        return self.value(f"mul i64 {self.index(innermost)}, {factor}")
+        return self.value(f"mul {self.index_type} {self.index(innermost)}, {factor}")
 
     def _operation(self, operation: Operation) -> str:
-        a = self.index(operation.left)
+        a, type = self.index(operation.left), self.index_type
         if operation.name in ("min", "max"):
             b = self.index(operation.right)
-            return self.call("i64", f"s{operation.name}.i64", ("i64", a), ("i64", b))
+            return self.call(type, f"s{operation.name}.{type}", (type, a), (type, b))
         # Bounds hold only where an index is used, and this may be computed before that is known.
         right = operation.right
         b = self.index(right if isinstance(right, int) else Operation("max", right, 1))
         if dims.bounds(operation.left)[0] >= 0:
-            return self.value(f"{'udiv' if operation.name == '//' else 'urem'} i64 {a}, {b}")
-        sign = self.value(f"ashr i64 {a}, 63")
-        magnitude = self.value(f"udiv i64 {self.value(f'xor i64 {a}, {sign}')}, {b}")
-        quotient = self.value(f"xor i64 {magnitude}, {sign}")
+            return self.value(f"{'udiv' if operation.name == '//' else 'urem'} {type} {a}, {b}")
+        sign = self.value(f"ashr {type} {a}, {self._bits - 1}")
+        magnitude = self.value(f"udiv {type} {self.value(f'xor {type} {a}, {sign}')}, {b}")
+        quotient = self.value(f"xor {type} {magnitude}, {sign}")
         if operation.name == "//":
             return quotient
-        return self.value(f"sub i64 {a}, {self.value(f'mul i64 {quotient}, {b}')}")
+        return self.value(f"sub {type} {a}, {self.value(f'mul {type} {quotient}, {b}')}")
