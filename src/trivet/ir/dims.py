@@ -48,14 +48,7 @@ class Polynomial(metaclass=Interned):
 
     @cached_property
     def bounds(self) -> tuple[float, float]:
-        low: float = 0
-        high: float = 0
-        for monomial, coefficient in self.terms:
-            term: tuple[float, float] = coefficient, coefficient
-            for atom in monomial:
-                term = _times(term, atom.bounds)
-            low, high = low + term[0], high + term[1]
-        return low, high
+        return sum_bounds(self.terms, _atom_bounds)
 
     def __add__(self, other: Dim) -> Dim:
         return self if other == 0 else _add(self, other, 1)
@@ -153,15 +146,7 @@ class Operation(Atom):
 
     @cached_property
     def bounds(self) -> tuple[float, float]:
-        (low, high), (least, most) = bounds(self.left), bounds(self.right)
-        if self.name in ("min", "max"):
-            pick = min if self.name == "min" else max
-            return pick(low, least), pick(high, most)
-        least, most = max(least, 1), max(most, 1)
-        if self.name == "%":
-            return 0, most - 1
-        ends = [_bound_quotient(a, b) for a in (low, high) for b in (least, most)]
-        return min(ends), max(ends)
+        return operation_bounds(self.name, bounds(self.left), bounds(self.right))
 
     def as_factor(self) -> str:
         return repr(self) if self.name in ("min", "max") else f"({self})"
@@ -213,6 +198,33 @@ def in_order(found: Iterable[Symbol]) -> list[Symbol]:
 def bounds(dim: Dim) -> tuple[float, float]:
     """The least and greatest value that `dim` could take."""
     return (dim, dim) if isinstance(dim, int) else dim.bounds
+
+
+def sum_bounds(
+    some: Iterable[Term], of_atom: Callable[[Atom], tuple[float, float]]
+) -> tuple[float, float]:
+    low: float = 0
+    high: float = 0
+    for monomial, coefficient in some:
+        term: tuple[float, float] = coefficient, coefficient
+        for atom in monomial:
+            term = _times(term, of_atom(atom))
+        low, high = low + term[0], high + term[1]
+    return low, high
+
+
+def operation_bounds(
+    name: str, left: tuple[float, float], right: tuple[float, float]
+) -> tuple[float, float]:
+    (low, high), (least, most) = left, right
+    if name in ("min", "max"):
+        pick = min if name == "min" else max
+        return pick(low, least), pick(high, most)
+    least, most = max(least, 1), max(most, 1)
+    if name == "%":
+        return 0, most - 1
+    ends = [_bound_quotient(a, b) for a in (low, high) for b in (least, most)]
+    return min(ends), max(ends)
 
 
 def total(dims: Iterable[Dim]) -> Dim:
@@ -535,6 +547,7 @@ def _bound_quotient(a: float, b: float) -> float:
     return -(a < 0) if b == math.inf else a // b
 
 
+_atom_bounds = operator.attrgetter("bounds")
 _atom_order = operator.attrgetter("order")
 _ON_INTS: dict[str, Callable[[int, int], int]] = {
     "//": lambda a, b: a // max(b, 1),
