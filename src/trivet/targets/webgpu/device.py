@@ -1,0 +1,81 @@
+"""A WebGPU adapter as a device. There is one for the process."""
+
+from __future__ import annotations
+
+import functools
+import threading
+from collections.abc import Sequence
+from typing import Any
+
+from trivet.ir import dtypes
+from trivet.ir.dtypes import Array
+from trivet.kir.nodes import Kernel
+from trivet.plan.isa import Isa
+from trivet.targets.gpu.device import ARCHITECTURE, Launch, Span
+from trivet.targets.webgpu import LIMITS, adapters
+from trivet.targets.webgpu.batches import Batch
+from trivet.targets.webgpu.dialect import Dialect
+from trivet.targets.webgpu.programs import Program
+from trivet.targets.webgpu.queue import Queue
+
+_OPENING = threading.Lock()
+
+
+class WebGpu:
+    isa = Isa("webgpu", ARCHITECTURE, frozenset())
+
+    def __init__(self, queue: Queue, dialect: Dialect) -> None:
+        self.queue, self.dialect = queue, dialect
+        self.name: str = queue.device.adapter.summary
+        allowed = queue.device.limits
+        self.limits = LIMITS._replace(
+            lanes=min(
+                allowed["max-compute-invocations-per-workgroup"],
+                allowed["max-compute-workgroup-size-x"],
+            ),
+            shared_bytes=allowed["max-compute-workgroup-storage-size"],
+            buffer_bytes=queue.binding_bytes,
+            dtypes=LIMITS.dtypes if dialect.doubles else LIMITS.dtypes - {dtypes.f64},
+        )
+
+    def allocate(self, size: int) -> Any:
+        with self.queue.turn(f"set aside {size:,} bytes"):
+            return self.queue.buffer(size)
+
+    def write(self, span: Span, data: Array) -> None:
+        with self.queue.turn(f"take {span.size:,} bytes"):
+            self.queue.write(span, data)
+            self.queue.relieve()
+
+    def load(self, kernels: Sequence[Kernel]) -> Code:
+        with self.queue.turn("compile"):
+            programs = {x: Program(x, self.queue.device, self.dialect) for x in kernels}
+        return Code(self, programs)
+
+
+class Code:
+    def __init__(self, device: WebGpu, programs: dict[Kernel, Program]) -> None:
+        self._device, self._programs = device, programs
+
+    def record(
+        self,
+        uploads: Sequence[Span],
+        launches: Sequence[Launch],
+        downloads: Sequence[Span],
+        once: bool,
+    ) -> Batch:
+        queue, turns = self._device.queue, self._device.dialect.iterations
+        with queue.turn("prepare a run"):
+            pipelines = [self._programs[x.kernel].pipeline(x.scalars) for x in launches]
+            return Batch(queue, uploads, launches, pipelines, downloads, turns)
+
+
+def opened() -> WebGpu:
+    with _OPENING:
+        return _open()
+
+
+@functools.cache
+def _open() -> WebGpu:
+    device = adapters.open_best()
+    return WebGpu(Queue(device), adapters.dialect_of(device))
