@@ -8,13 +8,17 @@ BIN := .venv/bin
 READY := .venv/ready
 LOCK := requirements.lock
 
-.PHONY: demo test lint lock
+.PHONY: demo test test-gpu lint lock
 
 demo: $(READY)
 	$(BIN)/python examples/rank_sentences.py
 
 test: $(READY)
 	$(BIN)/pytest -n $(WORKERS) $(ARGS)
+
+# All that needs an NVIDIA GPU.
+test-gpu: $(READY)
+	$(BIN)/pytest -n $(WORKERS) -m cuda --need-gpu $(ARGS)
 
 lint: $(READY)
 	$(BIN)/ruff check .

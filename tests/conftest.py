@@ -1,6 +1,7 @@
 """Keeps tests from the user's cache, and has Hypothesis draw the same examples but in a sweep."""
 
 import os
+from functools import cache
 
 import pytest
 from hypothesis import settings
@@ -17,6 +18,28 @@ settings.register_profile(
     deadline=None,
 )
 settings.load_profile("trivet")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--need-gpu", action="store_true", help="fail `cuda` tests that have no GPU")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("cuda") and not item.config.getoption("--need-gpu"):
+        if lack := _lack_of_a_gpu():
+            pytest.skip(lack)
+
+
+@cache
+def _lack_of_a_gpu():
+    from trivet import ResourceError
+    from trivet.targets import devices
+
+    try:
+        devices.named("cuda")
+    except ResourceError as error:
+        return str(error).splitlines()[0]
+    return None
 
 
 @pytest.fixture

@@ -3,6 +3,7 @@
 import inspect
 
 import numpy as np
+import pytest
 
 from trivet import Model, ops, passes
 from trivet.api.settings import Settings
@@ -14,7 +15,7 @@ from trivet.plan.plan import make_layout
 from trivet.targets.cpu import isas
 from trivet.targets.cpu.tiers import TIERS
 
-TARGETS = ["cpu", "reference", "interpreter"]
+TARGETS = ["cpu", "reference", "interpreter", pytest.param("cuda", marks=pytest.mark.cuda)]
 FREE = None
 COUNT = (dtypes.i64, ())
 FLAG = (dtypes.boolean, ())

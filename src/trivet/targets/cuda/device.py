@@ -43,11 +43,11 @@ class Gpu:
                 f"{ptx.OLDEST[0]}.{ptx.OLDEST[1]}.\n"
                 f"Fix: choose a newer GPU with CUDA_VISIBLE_DEVICES, or use target='cpu'."
             )
-        self._context = Context(device)
-        self._stream = Stream(self._context)
+        self.context = Context(device)
+        self._stream = Stream(self.context)
 
     def allocate(self, size: int) -> DeviceMemory:
-        return DeviceMemory(self._context, size)
+        return DeviceMemory(self.context, size)
 
     def write(self, span: Span, data: Array) -> None:
         if span.size:
@@ -55,7 +55,7 @@ class Gpu:
                 Copy(data.ctypes.data, address(span), span.size, inward=True).queue(stream)
 
     def load(self, kernels: Sequence[Kernel]) -> Code:
-        return Code(self._context, kernels)
+        return Code(self.context, kernels)
 
 
 @cache

@@ -1,0 +1,116 @@
+"""A real GPU gives the CPU's bits, and its failures are errors."""
+
+import gc
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+from onnx_models import encoder, normal, parse, residual_net, tokens
+from support import data
+from support.devices import on_device
+from support.oracles import assert_same_bits
+from support.programs import plan
+from support.sweep import seeds
+from targets.test_providers import FAMILIES, sketch
+
+import trivet
+from trivet.ir.printer import format_module
+
+pytestmark = pytest.mark.cuda
+
+LOOKUP = "(int64[n] ids) => (float[n] y) <float[3] t = {5,6,7}> { y = Gather(t, ids) }"
+OUTER = "(float[n,1] a, float[1,m] b) => (float[n,m] y) { y = Add(a, b) }"
+FUNCTIONS = "exp expm1 log log1p sqrt tanh sin cos tan arctan arcsin sinh arccosh floor rint"
+
+
+def free_bytes():
+    from trivet.targets import devices
+    from trivet.targets.cuda.driver import api, call
+
+    with devices.named("cuda").context.current():
+        return call(api.cuMemGetInfo)[0]
+
+
+@pytest.mark.parametrize(("family", "seed"), [(f, seed) for f in FAMILIES for seed in seeds(4)])
+def test_each_family_gives_the_generic_bits(family, seed):
+    s, module = sketch(family, seed)
+    run, baseline = on_device(module, "cuda"), plan(module)
+    for fill in (data.ordinary, data.special):
+        inputs = s.call(fill).inputs
+        assert_same_bits(run(inputs), baseline.run(inputs), format_module(module))
+
+
+@pytest.mark.parametrize(
+    ("build", "calls"),
+    [
+        (encoder, [tokens(*shape) for shape in [(2, 5), (1, 1), (33, 16), (2, 5)]]),
+        (residual_net, [{"image": normal(*x)} for x in [(2, 3, 9, 11), (1, 3, 150, 97)]]),
+    ],
+)
+def test_networks_have_the_cpus_bits_and_its_fingerprint(build, calls):
+    cpu, gpu = (trivet.load(build(), target=target) for target in ("cpu", "cuda"))
+    for feeds in calls:
+        assert_same_bits([*gpu.run(feeds).values()], [*cpu.run(feeds).values()])
+    assert gpu.fingerprint == cpu.fingerprint
+
+
+@pytest.mark.parametrize(
+    ("rows", "depth", "columns"),
+    [(1, 2048, 1000), (49, 4608, 512), (128, 384, 384), (777, 1301, 259), (4096, 512, 2048)],
+)
+def test_large_products_keep_their_order(rows, depth, columns):
+    a, b = normal(rows, depth), normal(depth, columns, seed=1)
+    found, wanted = (trivet.jit(np.matmul, target=x)(a, b) for x in ("cuda", "cpu"))
+    assert_same_bits(found, wanted)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_functions_of_any_bits_are_the_cpus(dtype):
+    def every(x, y):
+        return [getattr(np, name)(x) for name in FUNCTIONS.split()] + [x / y, x**y, np.fmod(x, y)]
+
+    bits = np.random.default_rng(0).integers(0, 256, (2, 1 << 20), np.uint8).view(dtype)
+    x, y = np.concatenate([bits, 4 * normal(2, 1 << 16).astype(dtype)], axis=1)
+    assert_same_bits(*(trivet.jit(every, target=target)(x, y) for target in ("cuda", "cpu")))
+
+
+def test_a_tensor_past_32_bits_of_elements_is_indexed_in_64():
+    def corner(a, b):
+        return np.cumsum(a[:, None] + b, axis=0, dtype=np.uint8)[-1]
+
+    a, b = np.ones(4099, np.uint8), np.arange(1 << 20).astype(np.uint8)
+    np.testing.assert_array_equal(trivet.jit(corner, target="cuda")(a, b), (b + 1) * np.uint8(3))
+
+
+def test_a_bad_index_names_its_input_and_leaves_the_model_usable():
+    model = trivet.load(parse(LOOKUP), target="cuda")
+    with pytest.raises(trivet.InputError, match="index 3 from input 'ids' is outside the 3"):
+        model.run({"ids": np.array([0, 3])})
+    assert model.run({"ids": np.array([-1, 0])})["y"].tolist() == [7, 5]
+
+
+def test_too_little_memory_is_an_error_that_leaves_the_model_usable():
+    model = trivet.load(parse(OUTER), target="cuda")
+    with pytest.raises(trivet.ResourceError, match="too little memory"):
+        model.run({"a": normal(1 << 20, 1), "b": normal(1, 1 << 20)})
+    a, b = normal(2, 1), normal(1, 3)
+    assert_same_bits(model.run({"a": a, "b": b})["y"], a + b)
+
+
+def test_threads_share_models():
+    models = [trivet.load(parse(LOOKUP), target="cuda") for _ in range(2)]
+    ids = [np.arange(n) % 3 for n in range(1, 200)]
+    with ThreadPoolExecutor(4) as pool:
+        found = pool.map(lambda x: models[len(x) % 2].run({"ids": x})["y"].tolist(), ids)
+    assert list(found) == [(x + 5).tolist() for x in ids]
+
+
+def test_a_dropped_model_gives_its_memory_back():
+    feeds = {"a": normal(1 << 14, 1), "b": normal(1, 1 << 14)}
+    for _ in range(free_bytes() // (1 << 30) // 16 + 1):
+        model = trivet.load(parse(OUTER), target="cuda")
+        model.run(feeds)
+    held = free_bytes()
+    del model
+    gc.collect()
+    assert free_bytes() > held
