@@ -35,5 +35,9 @@ def region_of(statement: Statement, body: Block) -> Path:
 
 def cited(statement: Statement, body: Block) -> str:
     """How a message names one of a kernel's statements."""
-    text, path = format_statement(statement)[0].removesuffix(":"), region_of(statement, body)
+    return cited_in(statement, region_of(statement, body))
+
+
+def cited_in(statement: Statement, path: Path) -> str:
+    text = format_statement(statement)[0].removesuffix(":")
     return f"`{text}` in region '{'/'.join(path)}'" if path else f"`{text}`"

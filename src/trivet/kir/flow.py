@@ -1,15 +1,19 @@
-"""What each statement of a kernel defines and uses."""
+"""What each statement of a kernel defines, uses and contains."""
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from dataclasses import replace
 from typing import TypeAlias
 
 from trivet.ir import dims
 from trivet.ir.dims import Symbol
 from trivet.kir import nodes
-from trivet.kir.nodes import Expr, Statement, Variable
+from trivet.kir.nodes import Block, Expr, Statement, Variable
 
 Name: TypeAlias = "Expr | Variable | Symbol"
+Reference: TypeAlias = nodes.Load | nodes.Store | nodes.Atomic
+"""A statement that touches memory."""
 
 
 def defined(statement: Statement) -> Name | None:
@@ -49,3 +53,15 @@ def values_used(statement: Statement) -> tuple[Expr | Variable, ...]:
 def used(statement: Statement) -> tuple[Name, ...]:
     """Its values, and the symbols of its indices."""
     return *values_used(statement), *dims.in_order(dims.symbols(*nodes.indices(statement)))
+
+
+def has_barrier(block: Block) -> bool:
+    return any(isinstance(statement, nodes.Barrier) for statement in nodes.walk(block))
+
+
+def with_blocks(statement: Statement, blocks: Sequence[Block]) -> Statement:
+    """A loop or a condition, with these in the place of its own."""
+    if isinstance(statement, nodes.If):
+        return replace(statement, then=blocks[0], otherwise=blocks[1])
+    assert isinstance(statement, nodes.LOOPS)
+    return replace(statement, body=blocks[0])
