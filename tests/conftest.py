@@ -25,9 +25,9 @@ def pytest_addoption(parser):
 
 
 def pytest_runtest_setup(item):
-    if item.get_closest_marker("cuda") and not item.config.getoption("--need-gpu"):
-        if lack := _lack_of_a_gpu():
-            pytest.skip(lack)
+    may_skip = item.get_closest_marker("cuda") and not item.config.getoption("--need-gpu")
+    if may_skip and (lack := _lack_of_a_gpu()):
+        pytest.skip(lack)
 
 
 @cache

@@ -11,7 +11,7 @@ def on_device(module, target):
     """A function of the inputs. Their axes may be formulas, so the guards are not checked."""
     device = devices.named(target)
     running = engine.Engine(
-        engine.lay_out(passes.run(module, "simplified", "fused"), device), device, None
+        engine.lay_out(passes.run(module, "simplified", "fused"), device.isa), device, None
     )
 
     def run(inputs):

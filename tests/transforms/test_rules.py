@@ -24,6 +24,8 @@ ELSEWHERE = {
     "bitcast": "a float's bits have no derivative",
     "host": "Python runs it, and a model that has one is refused",
     "winograd": "a pass makes it, after the transforms",
+    "at_points": "it is a part of winograd",
+    "from_points": "it is a part of winograd",
     "fused": "a pass makes it, after the transforms",
     "extension": "its definition has the rules",
     "stop_gradient": "it differs from finite differences on purpose",

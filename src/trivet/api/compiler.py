@@ -119,7 +119,7 @@ def _compile(module: Module, isa: Isa | None, keeper: Keeper, settings: Settings
     if settings.target in DEVICES:
         device = devices.named(settings.target)
         module = passes.run(module, "recovered")
-        layout = gpu.lay_out(passes.run(module, "simplified", "fused"), device)
+        layout = gpu.lay_out(passes.run(module, "simplified", "fused"), device.isa)
         interpreter = gpu.Engine(layout, device, settings.memory_limit)
         plan = describe(layout, device.isa, settings.target)
         verdict, packing = batching.analyse(module)

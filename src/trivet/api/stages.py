@@ -12,10 +12,10 @@ from trivet.kir.printer import format_kernel
 from trivet.plan.plan import make_layout
 from trivet.plan.providers import Isa
 from trivet.runtime.native import default_float_mode
-from trivet.targets import devices
 from trivet.targets.cpu.llvm import backend, emitter
 from trivet.targets.cpu.tiers import TIERS
 from trivet.targets.gpu import engine
+from trivet.targets.gpu.device import ARCHITECTURE, LARGE_WORKGROUPS
 
 STAGES = ("imported", *passes.STAGES, "kernels", "llvm", "assembly")
 
@@ -33,7 +33,8 @@ def show_stage(frontend: Frontend, stage: str, isa: Isa, target: str = "cpu") ->
     if stage == "imported" or stage in passes.STAGES:
         return format_module(module)
     if target in DEVICES:
-        kernels = engine.lay_out(module, devices.named("interpreter")).kernels
+        features = frozenset(() if target == "webgpu" else {LARGE_WORKGROUPS})
+        kernels = engine.lay_out(module, Isa(target, ARCHITECTURE, features)).kernels
     else:
         kernels = make_layout(module, TIERS, isa).kernels
     if stage == "kernels":

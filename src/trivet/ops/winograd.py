@@ -106,34 +106,14 @@ class Winograd(Composite):
         return TensorType(dtype, (x.shape[0], *size, weights.shape[-1]))
 
     def evaluate(self, x: Array, weights: Array, *, size: tuple[int, int]) -> Array:
-        def fma(coefficient: float, a: Array, b: Array) -> Array:
-            return np.asarray(coefficient * a + b)
-
-        points, step = len(weights), len(weights) - 2
-        for axis in (-2, -3):
-            starts = np.arange(0, x.shape[axis] - 2, step)
-            x = np.stack(evaluated([x.take(starts + n, axis) for n in range(points)], fma))
-        y = x @ weights[:, :, None, None]
-        for axis in (-3, -2):
-            lines: list[Array] = interpolated(list(y), fma)
-            y = np.stack(lines, axis)
-            y = y.reshape(*y.shape[: axis - 1], y.shape[axis - 1] * step, *y.shape[axis + 1 :])
-        return np.asarray(y[:, : size[0], : size[1]])
+        values = at_points.evaluate(x, points=len(weights))
+        return from_points.evaluate(values @ weights[:, :, None, None], size=size)
 
     def decompose(self, x: Value, weights: Value, *, size: Shape) -> Value:
-        points, step = _points(weights), _points(weights) - 2
-        fma: Fma[Value] = elementwise.fma
-        for back, length in ((2, size[1]), (3, size[0])):
-            every = partial(_every, x, x.rank - back, dims.ceil_div(length, step), step)
-            x = _stack(evaluated(list(map(every, range(points))), fma), 0)
-        y = dot(x, weights)
-        for back in (3, 2):
-            lines = [views.reshape(_every(y, 0, 1, 1, n), y.shape[1:]) for n in range(points)]
-            axis = y.rank - 1 - back
-            y = _stack(interpolated(lines, fma), axis + 1)
-            merged = (*y.shape[:axis], y.shape[axis] * step, *y.shape[axis + 2 :])
-            y = views.reshape(y, merged)
-        return views.slice(y, [0] * 4, (y.shape[0], *size, y.shape[-1]), [1] * 4)
+        step = _points(weights) - 2
+        patches = tuple(dims.ceil_div(length, step) for length in size)
+        values = emit(at_points, x, points=step + 2, patches=patches)
+        return emit(from_points, dot(values, weights), size=size)
 
     def patches(self, node: Node) -> Product:
         """It seen as a convolution with a row for each patch, whose taps are the patch's pixels."""
@@ -153,7 +133,62 @@ class Winograd(Composite):
         )
 
 
+class AtPoints(Composite):
+    """Each patch of pixels, evaluated: `[points, points, batch, *patches, channels]`."""
+
+    role = Role.WINDOW
+
+    def infer(self, x: TensorType, *, points: int, patches: Shape) -> TensorType:
+        return TensorType(x.dtype, (points, points, x.shape[0], *patches, x.shape[-1]))
+
+    def evaluate(self, x: Array, *, points: int, **_: Any) -> Array:
+        for axis in (-2, -3):
+            starts = np.arange(0, x.shape[axis] - 2, points - 2)
+            x = np.stack(evaluated([x.take(starts + n, axis) for n in range(points)], _unfused))
+        return x
+
+    def decompose(self, x: Value, *, points: int, patches: Shape) -> Value:
+        fma: Fma[Value] = elementwise.fma
+        for back, count in ((2, patches[1]), (3, patches[0])):
+            every = partial(_every, x, x.rank - back, count, points - 2)
+            x = _stack(evaluated(list(map(every, range(points))), fma), 0)
+        return x
+
+
+class FromPoints(Composite):
+    """The image of `size` that is interpolated from the products at each pair of points."""
+
+    role = Role.WINDOW
+
+    def infer(self, y: TensorType, *, size: Shape) -> TensorType:
+        return TensorType(y.dtype, (y.shape[2], *size, y.shape[-1]))
+
+    def evaluate(self, y: Array, *, size: tuple[int, int]) -> Array:
+        step = len(y) - 2
+        for axis in (-3, -2):
+            y = np.stack(interpolated(list(y), _unfused), axis)
+            y = y.reshape(*y.shape[: axis - 1], y.shape[axis - 1] * step, *y.shape[axis + 1 :])
+        return np.asarray(y[:, : size[0], : size[1]])
+
+    def decompose(self, y: Value, *, size: Shape) -> Value:
+        points = _points(y)
+        fma: Fma[Value] = elementwise.fma
+        for back in (3, 2):
+            lines = [views.reshape(_every(y, 0, 1, 1, n), y.shape[1:]) for n in range(points)]
+            axis = y.rank - 1 - back
+            y = _stack(interpolated(lines, fma), axis + 1)
+            merged = (*y.shape[:axis], y.shape[axis] * (points - 2), *y.shape[axis + 2 :])
+            y = views.reshape(y, merged)
+        return views.slice(y, [0] * 4, (y.shape[0], *size, y.shape[-1]), [1] * 4)
+
+
 winograd = Winograd("winograd")
+at_points = AtPoints("at_points")
+from_points = FromPoints("from_points")
+
+
+def _unfused(coefficient: float, a: Array, b: Array) -> Array:
+    return np.asarray(coefficient * a + b)
 
 
 def _points(weights: Value) -> int:

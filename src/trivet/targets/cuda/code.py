@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import itertools
 import threading
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from trivet.errors import ResourceError
 from trivet.ir.dtypes import Array
-from trivet.kir.nodes import Kernel
+from trivet.kir.nodes import Access, Kernel
 from trivet.targets.cuda import emitter, ptx
 from trivet.targets.cuda.commands import Call, Copy, Graph
 from trivet.targets.cuda.driver import Context, Stream, api, call, failure
@@ -24,6 +24,7 @@ _LARGEST_COPY = 1 << 30
 """A graph's copy is one row of a box, and a row's pitch must fit in 31 bits."""
 _LEAST_STAGING = 1 << 16
 _LOG_BYTES = 1 << 12
+_WIDEST_WAVE = 8
 _REMEMBERED = 1 << 12
 _REPORT = np.dtype([("launch", "<u4"), ("check", "<u4"), ("found", "<i8")])
 """What `Fail` writes. Its check counts from 1, so that all zeros mean no failure."""
@@ -62,12 +63,16 @@ class Code:
         # The report lies between the two, since it goes in as zeros and then comes back.
         first, last = len(uploads), len(uploads) + len(report)
         pairs = list(zip(spans, views, strict=True))
-        commands: list[Copy | Call] = [*_copies(pairs[:last], inward=True), *calls]
-        commands += _copies(pairs[first:], inward=False)
+        before, after = _copies(pairs[:last], inward=True), _copies(pairs[first:], inward=False)
+        commands: list[Copy | Call | Graph] = [*before, *calls, *after]
+        if commands and not once:
+            waves: list[Sequence[Copy | Call]] = [[copy] for copy in before]
+            waves += (calls[wave] for wave in _waves(launches, self._failing))
+            commands = [Graph(self._context, [*waves, *([copy] for copy in after)])]
         return _Batch(
             self._stream,
             self._lock,
-            commands if once or not commands else [Graph(self._context, commands)],
+            commands,
             report=views[first] if report else None,
             uploads=views[:first],
             downloads=views[last:],
@@ -144,6 +149,29 @@ class _Batch(NamedTuple):
             for staged, data in zip(self.downloads, downloads, strict=True):
                 data[...] = staged
         return None
+
+
+def _waves(launches: Sequence[Launch], failing: set[Kernel]) -> Iterator[slice]:
+    """Runs of launches that need not wait for each other. Of failures, the earliest must win."""
+    first = 0
+    for n, launch in enumerate(launches):
+        earlier = launches[first:n]
+        alone = len(earlier) == _WIDEST_WAVE or launch.kernel in failing
+        if earlier and (alone or any(_clash(launch, x) or _clash(x, launch) for x in earlier)):
+            yield slice(first, n)
+            first = n
+    if launches:
+        yield slice(first, None)
+
+
+def _clash(writer: Launch, other: Launch) -> bool:
+    pairs = zip(writer.buffers, writer.kernel.buffers, strict=True)
+    return any(
+        x.memory is y.memory and x.offset < y.offset + y.size and y.offset < x.offset + x.size
+        for x, buffer in pairs
+        if buffer.access is not Access.READ
+        for y in other.buffers
+    )
 
 
 def _copies(pairs: Sequence[tuple[Span, Array]], inward: bool) -> list[Copy]:

@@ -55,17 +55,17 @@ class Call:
 
 
 class Graph:
-    """Commands in order, which one call to the driver replays.
+    """Waves of commands, which one call to the driver replays. Those of a wave run at once.
 
     It is built node by node. A capture would fail if another thread waited for the GPU meanwhile.
     """
 
-    def __init__(self, context: Context, commands: Sequence[Copy | Call]) -> None:
+    def __init__(self, context: Context, waves: Sequence[Sequence[Copy | Call]]) -> None:
         with context.current():
             graph, after = call(api.cuGraphCreate, 0), []
             try:
-                for command in commands:
-                    after = [command.add_to(graph, after, context)]
+                for wave in waves:
+                    after = [command.add_to(graph, after, context) for command in wave]
                 self._executable = call(api.cuGraphInstantiate, graph, 0)
             finally:
                 api.cuGraphDestroy(graph)

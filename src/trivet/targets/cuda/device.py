@@ -15,7 +15,7 @@ from trivet.targets.cuda.code import Code
 from trivet.targets.cuda.commands import Copy
 from trivet.targets.cuda.driver import UPDATE, Context, Stream, api, call
 from trivet.targets.cuda.memory import DeviceMemory, address
-from trivet.targets.gpu.device import ARCHITECTURE, Span
+from trivet.targets.gpu.device import ARCHITECTURE, LARGE_WORKGROUPS, Span
 
 _OLDEST_DRIVER = 12000
 """CUDA 12.0, as the driver numbers it."""
@@ -23,7 +23,7 @@ _NAME_BYTES = 256
 
 
 class Gpu:
-    isa = Isa("cuda", ARCHITECTURE, frozenset())
+    isa = Isa("cuda", ARCHITECTURE, frozenset({LARGE_WORKGROUPS}))
     limits = LIMITS
 
     def __init__(self, device: Any) -> None:

@@ -6,6 +6,7 @@ can fail also takes the address of its batch's report, and its own number in the
 
 from __future__ import annotations
 
+import math
 import re
 from collections.abc import Sequence
 
@@ -78,6 +79,7 @@ class _Entry(Function):
     def __init__(self, writer: Writer, kernel: Kernel) -> None:
         super().__init__(writer)
         self._kernel = kernel
+        self._starts: dict[Buffer, int] = {}
 
     def text(self, name: str) -> str:
         w, kernel = self._w, self._kernel
@@ -111,10 +113,16 @@ class _Entry(Function):
         for buffer in sorted(self._kernel.shared, key=lambda x: -(_bytes(x) & -_bytes(x))):
             start = f"addrspacecast (ptr addrspace(3) {name} to ptr)"
             self._values[buffer] = w.value(f"getelementptr i8, ptr {start}, i32 {offset}")
+            self._starts[buffer] = offset
             offset += _bytes(buffer)
         if self._kernel.shared:
             array = f"[{max(offset, 1)} x i8] undef, align {_WIDEST_ACCESS}"
             w.globals[name] = f"{name} = internal addrspace(3) global {array}"
+
+    def _alignment(self, buffer: Buffer, where: Dim | Expr) -> int:
+        size = buffer.dtype.size
+        factors = [1] if isinstance(where, Expr) else [factor for _, factor in dims.terms(where)]
+        return math.gcd(_WIDEST_ACCESS, self._starts.get(buffer, 0), *(n * size for n in factors))
 
     def _let(self, result: Type, op: str, operands: tuple[Expr, ...]) -> str:
         given = list(map(self._get, operands))

@@ -24,7 +24,7 @@ _TRIPLE = "nvptx64-nvidia-cuda"
 
 
 def emit(kernels: Sequence[Kernel]) -> str:
-    """A module with an entry for each kernel. Where sizes are free, it is the one for usual sizes."""
+    """A module with an entry for each kernel. Where sizes are free, it is for usual ones."""
     for kernel in kernels:  # LLVM aborts the process on what it cannot take
         validate(kernel, LIMITS)
     return translate(kernels, [Widths(kernel).ever_narrow() for kernel in kernels])

@@ -12,6 +12,8 @@ from trivet.kir.nodes import Kernel
 from trivet.plan.isa import Isa
 
 ARCHITECTURE = "gpu"
+LARGE_WORKGROUPS = "large_workgroups"
+"""The feature of having 512 lanes and 48 KiB in a workgroup, where others have 256 and 16."""
 ALIGNMENT = 256
 """Of each span that is given to a kernel. A device may touch its bytes up to a multiple of this."""
 

@@ -17,6 +17,7 @@ from trivet.ir.dtypes import Array
 from trivet.ir.graph import Module
 from trivet.kir.validator import validate
 from trivet.plan import steps
+from trivet.plan.isa import Isa
 from trivet.plan.plan import Layout, make_layout
 from trivet.runtime.arguments import Shapes
 from trivet.runtime.memory import Memory, check_memory, out_of_memory
@@ -31,8 +32,8 @@ _MOST_RECORDINGS = 32
 _WAITING = (steps.ReadSize, steps.Branch, steps.Repeat, steps.HostCall)
 
 
-def lay_out(module: Module, device: Device) -> Layout:
-    return make_layout(module, TIERS, device.isa, alignment=ALIGNMENT)
+def lay_out(module: Module, isa: Isa) -> Layout:
+    return make_layout(module, TIERS, isa, alignment=ALIGNMENT)
 
 
 class Engine:

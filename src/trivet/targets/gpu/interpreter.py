@@ -13,11 +13,12 @@ from trivet.kir.limits import Limits
 from trivet.kir.nodes import Kernel
 from trivet.plan.isa import Isa
 from trivet.runtime.memory import out_of_memory
-from trivet.targets.gpu.device import ARCHITECTURE, Batch, Failure, Launch, Span
+from trivet.targets.gpu.device import ARCHITECTURE, LARGE_WORKGROUPS, Batch, Failure, Launch, Span
 
 
 class Interpreter:
-    isa = Isa("interpreter", ARCHITECTURE, frozenset())
+    isa = Isa("interpreter", ARCHITECTURE, frozenset({LARGE_WORKGROUPS}))
+    """The same features as CUDA, and so the same kernels."""
     limits = Limits("interpreter", lanes=1024, shared_bytes=1 << 20)
 
     def allocate(self, size: int) -> Array:

@@ -130,6 +130,9 @@ class Function(ABC):
                 address = w.shared(f"{advance} {address}, {w.index_type} {w.index(part)}")
         return address
 
+    def _alignment(self, buffer: Buffer, where: Dim | Expr) -> int:
+        return buffer.dtype.size
+
     def _masked(
         self, buffer: Buffer, where: Dim | Expr, width: int, mask: Expr | None
     ) -> tuple[str, tuple[str, str], tuple[str, str]]:
@@ -145,7 +148,7 @@ class Function(ABC):
         name = type_name(held)
         if width == 1 or (mask is None and not isinstance(where, Expr)):
             address = self._address(buffer, where)
-            loaded = w.value(f"load {name}, ptr {address}, align {buffer.dtype.size}")
+            loaded = w.value(f"load {name}, ptr {address}, align {self._alignment(buffer, where)}")
         else:
             ending, *arguments = self._masked(buffer, where, width, mask)
             kind = "gather" if isinstance(where, Expr) else "load"
@@ -161,7 +164,7 @@ class Function(ABC):
             stored = arithmetic(w, "cast", value.type, held, [stored])
         if value.width == 1 or (mask is None and not isinstance(where, Expr)):
             address = self._address(buffer, where)
-            w.do(f"store {name} {stored}, ptr {address}, align {buffer.dtype.size}")
+            w.do(f"store {name} {stored}, ptr {address}, align {self._alignment(buffer, where)}")
         else:
             ending, *arguments = self._masked(buffer, where, value.width, mask)
             kind = "scatter" if isinstance(where, Expr) else "store"

@@ -1,37 +1,30 @@
-"""Matrix products and convolutions, on tiles that a square of lanes shares.
+"""Matrix products and convolutions, on tiles that the lanes of a workgroup share.
 
-At each step the lanes copy a strip of each operand into shared memory, and then each multiplies its
-own few rows by its own few columns. The next strips are on their way meanwhile. Each result is one
-lane's chain of multiply-adds, so the order is that of every other provider.
+The lanes form teams, and each team takes one block of the depth at a time. It copies strips of both
+operands into shared memory, and each lane multiplies its own few rows by its own few columns. So a
+block of a result is one lane's chain of multiply-adds. The chains then meet in shared memory, and
+are added in the order of their blocks.
 """
 
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable
+from functools import partial
 
 from trivet import ops
 from trivet.ir import dims, indices
 from trivet.ir.dims import Dim
-from trivet.ir.dtypes import DType
-from trivet.ir.graph import Value
-from trivet.ir.indices import Index
-from trivet.kir.nodes import Expr
+from trivet.kir.builder import Cell
 from trivet.kir.summation import CONTRACTION_BLOCK
 from trivet.ops.contractions import Product, multiply_add
-from trivet.ops.views import locate
 from trivet.plan.providers import Lowering, Query
 from trivet.targets.generic.site import GroupKernel
+from trivet.targets.gpu.kernels import tilings
+from trivet.targets.gpu.kernels.strips import Factor, Strip
 
-_SIDE = 16
-"""Of the square of lanes. A strip is as deep."""
-_SHARES = ((4, 4), (4, 2), (2, 4), (2, 2), (4, 1), (1, 4), (2, 1), (1, 2), (1, 1))
-"""The rows and columns of one lane, best first."""
-_WORKGROUPS = 128
-"""About as many as a large GPU has cores."""
-_FREE_ROWS = 128
-"""What a free axis is taken to be at least."""
 _FEWEST_COLUMNS = 4
+_UNROLLED = 256
+"""About as many multiply-adds are written out for each turn of the innermost loop."""
 
 
 def objection(query: Query) -> str | None:
@@ -41,134 +34,130 @@ def objection(query: Query) -> str | None:
     return None
 
 
+def build(query: Query) -> Lowering:
+    return _Tile(query).build()
+
+
 def _product(query: Query) -> Product:
     anchor = query.group.anchor
     assert anchor is not None and isinstance(anchor.op, ops.Contraction)
     return anchor.op.product(anchor)
 
 
-def _share(batch: Dim, rows: Dim, columns: Dim) -> tuple[int, int]:
-    """The largest that is mostly used, and leaves work for every core."""
-    many = int(dims.bounds(batch)[0])
-    sizes = [
-        n if isinstance(n, int) else max(int(n.bounds[0]), _FREE_ROWS) for n in (rows, columns)
-    ]
-    for share in _SHARES:
-        down, across = (-(-size // (n * _SIDE)) for size, n in zip(sizes, share, strict=True))
-        filled = all(n * _SIDE < 2 * size or n == 1 for size, n in zip(sizes, share, strict=True))
-        if filled and many * down * across >= _WORKGROUPS:
-            return share
-    return _SHARES[-1]
+class _Tile:
+    def __init__(self, query: Query) -> None:
+        anchor = query.group.anchor
+        assert anchor is not None and isinstance(anchor.op, ops.Contraction)
+        self.product = product = _product(query)
+        self.dtype, dtype = anchor.output.dtype, anchor.op.factor_type(anchor)
+        batches, self.rows, self.depth = map(
+            dims.product, (product.batch, product.rows, product.depth)
+        )
+        sizes = batches, self.rows, self.depth, product.columns
+        self.tiling = tiling = tilings.best(*sizes, dtype.size, query.isa)
+        self.kernel = kernel = GroupKernel(query.group, lanes=tiling.lanes)
+        self.k = k = kernel.k
+        high, wide = tiling.rows.lines, tiling.columns.lines
+        number, down, across = k.grid(
+            batches, dims.ceil_div(self.rows, high), dims.ceil_div(product.columns, wide)
+        )
+        self.batch = indices.unflatten(number, product.batch)
+        self.top, self.first = down * high, across * wide
+        self.team, lane = indices.unflatten(k.lane, (tiling.teams, tiling.team))
+        self.shared = k.shared("strips", dtype, tiling.teams * tiling.room)
+        self.base = self.team * tiling.room
+        left = Factor(
+            anchor.inputs[0], product.rows, product.depth, partial(product.left, self.batch)
+        )
+        right = Factor(
+            anchor.inputs[1],
+            (product.columns,),
+            product.depth,
+            lambda line, step: product.right(self.batch, step, *line),
+        )
+        homes = [(self.shared, self.base + n) for n in (0, tiling.strip(tiling.rows))]
+        self.left = Strip(kernel, left, tiling, tiling.rows, self.top, lane, homes[0])
+        self.right = Strip(kernel, right, tiling, tiling.columns, self.first, lane, homes[1])
+        y, x = indices.unflatten(lane, (tiling.rows.lanes, tiling.columns.lanes))
+        self.own = self.left.lines_of(y), self.right.lines_of(x)
+        self.count = -(-high * wide // tiling.lanes)
+        """Of the tile's results, those that one lane adds up and finishes."""
+        self.totals = k.local("totals", self.dtype, self.count)
 
+    def build(self) -> Lowering:
+        k, tiling, strips = self.k, self.tiling, (self.left, self.right)
+        stride = tiling.teams * CONTRACTION_BLOCK
+        for n in range(self.count):
+            k.store(self.totals, n, k.constant(0, self.dtype))
+        for strip in strips:
+            strip.fetch(self.team * CONTRACTION_BLOCK)
+        with k.loop(0, dims.ceil_div(self.depth, stride), "round") as number:
+            zero = k.constant(0, self.shared.dtype)
+            chains = [k.variable(zero) for _ in itertools.product(*self.own)]
+            length = dims.minimum(self.depth - number * stride, CONTRACTION_BLOCK)
+            with k.loop(0, dims.ceil_div(length, tiling.deep), "turn") as turn:
+                for strip in strips:
+                    strip.publish()
+                k.barrier()
+                if not dims.at_most(self.depth, tiling.deep):
+                    done = (turn + 1) * tiling.deep
+                    others = done // CONTRACTION_BLOCK * (tiling.teams - 1) + self.team
+                    coming = number * stride + others * CONTRACTION_BLOCK + done
+                    start = k.named(coming // tiling.deep, "strip") * tiling.deep
+                    for strip in strips:
+                        strip.fetch(start)
+                begun = number * stride + self.team * CONTRACTION_BLOCK + turn * tiling.deep
+                with self.kernel.provided(self.depth - 1 - begun if tiling.teams > 1 else 0):
+                    self._multiply(chains)
+                k.barrier()
+            self._add_up(chains)
+        self._finish()
+        return self.kernel.finish()
 
-class _Strip:
-    """`count` lines for each lane along one side, by `_SIDE` steps of the depth.
+    def _multiply(self, chains: list[Cell]) -> None:
+        rows, columns = self.own
+        grain = min(max(_UNROLLED // len(chains), tilings.RUN), self.tiling.deep)
+        with self.k.loop(0, self.tiling.deep // grain, "steps") as number:
+            for step in (number * grain + n for n in range(grain)):
+                pairs = itertools.product(
+                    self.left.read(rows, step), self.right.read(columns, step)
+                )
+                for chain, (a, b) in zip(chains, pairs, strict=True):
+                    chain.value = multiply_add(a, b, chain.value)
 
-    A line is a row of the left operand, or a column of the right.
-    """
-
-    def __init__(
-        self,
-        kernel: GroupKernel,
-        operand: Value,
-        dtype: DType,
-        index: Callable[[Dim, Dim], Index],
-        lines: tuple[Dim, int, Dim],
-        depth: Dim,
-        square: Index,
-    ) -> None:
-        """`index` takes a line and a step. `lines` are the first, the count, and all there are."""
-        self._kernel, self._operand, self._index, self._depth = kernel, operand, index, depth
-        k, (first, count, total) = kernel.k, lines
-        self._pitch = count * _SIDE + 1  # so that a step's neighbours lie in other banks
-        self._shared = k.shared("strip", dtype, _SIDE * self._pitch)
-        # Neighbouring lanes copy what lies side by side in memory.
-        (line,) = indices.coordinates((total,), "line")
-        along = dims.slope(locate(operand, index(line, 0))[1], line) == 1
-        self._step, self._line = square if along else square[::-1]
-        wanted = (first + self._line + n * _SIDE for n in range(count))
-        self._lines = [k.named(dims.minimum(n, total - 1), "line", below=total) for n in wanted]
-        self._coming = [k.variable(k.constant(0, dtype)) for _ in range(count)]
-
-    def fetch(self, start: Dim) -> None:
-        """Past the depth there are zeros, which change no chain."""
-        k, step = self._kernel.k, start + self._step
-        for cell in self._coming:
-            cell.value = 0
-        with self._kernel.provided(self._depth - 1 - step):
-            site, step = self._kernel.site(), k.named(step, "step", below=self._depth)
-            for cell, line in zip(self._coming, self._lines, strict=True):
-                element = site.read(self._operand, self._index(line, step))
-                cell.value = element.cast(self._shared.dtype)
-
-    def publish(self) -> None:
-        for n, cell in enumerate(self._coming):
-            place = self._step * self._pitch + self._line + n * _SIDE
-            self._kernel.k.store(self._shared, place, cell.value)
-
-    def factors(self, step: int, line: Dim) -> list[Expr]:
-        places = (step * self._pitch + line + n * _SIDE for n in range(len(self._coming)))
-        return [self._kernel.k.load(self._shared, place) for place in places]
-
-
-def build(query: Query) -> Lowering:
-    anchor, kernel = query.group.anchor, GroupKernel(query.group, lanes=_SIDE * _SIDE)
-    assert anchor is not None and isinstance(anchor.op, ops.Contraction)
-    k, product, dtype = kernel.k, _product(query), anchor.op.factor_type(anchor)
-    batches, rows, depth = map(dims.product, (product.batch, product.rows, product.depth))
-    columns = product.columns
-    high, wide = _share(batches, rows, columns)
-    number, down, across = k.grid(
-        batches, dims.ceil_div(rows, high * _SIDE), dims.ceil_div(columns, wide * _SIDE)
-    )
-    batch = indices.unflatten(number, product.batch)
-    top, first = down * high * _SIDE, across * wide * _SIDE
-    y, x = (k.named(n, "place", _SIDE) for n in indices.unflatten(k.lane, (_SIDE, _SIDE)))
-
-    def in_left(row: Dim, step: Dim) -> Index:
-        place = indices.unflatten(row, product.rows), indices.unflatten(step, product.depth)
-        return product.left(batch, *place)
-
-    def in_right(column: Dim, step: Dim) -> Index:
-        return product.right(batch, indices.unflatten(step, product.depth), column)
-
-    left = _Strip(kernel, anchor.inputs[0], dtype, in_left, (top, high, rows), depth, (y, x))
-    right = _Strip(kernel, anchor.inputs[1], dtype, in_right, (first, wide, columns), depth, (y, x))
-    totals = [k.variable(k.constant(0, anchor.output.dtype)) for _ in range(high * wide)]
-    chains = [k.variable(k.constant(0, dtype)) for _ in totals]
-
-    def end_block() -> None:
-        for total, chain in zip(totals, chains, strict=True):
-            total.value += chain.value.cast(anchor.output.dtype)
-            chain.value = 0
-
-    left.fetch(0)
-    right.fetch(0)
-    with k.loop(0, dims.ceil_div(depth, _SIDE), "turn") as turn:
-        left.publish()
-        right.publish()
+    def _add_up(self, chains: list[Cell]) -> None:
+        """The chains take the strips' place."""
+        k, tiling = self.k, self.tiling
+        for chain, (row, column) in zip(chains, itertools.product(*self.own), strict=True):
+            k.store(self.shared, self.base + row * tiling.columns.lines + column, chain.value)
         k.barrier()
-        done = (turn + 1) * _SIDE
-        if not dims.at_most(depth, _SIDE):
-            left.fetch(done)
-            right.fetch(done)
-        for step in range(_SIDE):
-            pairs = itertools.product(left.factors(step, y), right.factors(step, x))
-            for chain, (a, b) in zip(chains, pairs, strict=True):
-                chain.value = multiply_add(a, b, chain.value)
-        k.barrier()
-        if not dims.at_most(depth, CONTRACTION_BLOCK):
-            with kernel.provided(-(done % CONTRACTION_BLOCK)):
-                end_block()
-    end_block()
-    # From memory, one copy of the epilogue serves them all.
-    results = k.local("results", anchor.output.dtype, len(totals))
-    for n, total in enumerate(totals):
-        k.store(results, n, total.value)
-    with k.loop(0, high, "down") as i, k.loop(0, wide, "across") as j:
-        row, column = top + y + i * _SIDE, first + x + j * _SIDE
-        with kernel.provided(rows - 1 - row), kernel.provided(columns - 1 - column):
-            place = indices.unflatten(k.named(row, "row", below=rows), product.rows)
-            index = product.result(batch, place, k.named(column, "column", below=columns))
-            kernel.site().finish(index, k.load(results, i * wide + j))
-    return kernel.finish()
+        for n in range(self.count):
+            total, place = k.load(self.totals, n), dims.minimum(self._place(n), tiling.area - 1)
+            for team in range(tiling.teams):
+                total += k.load(self.shared, team * tiling.room + place).cast(self.dtype)
+            k.store(self.totals, n, total)
+        if not dims.at_most(self.depth, tiling.teams * CONTRACTION_BLOCK):
+            k.barrier()
+
+    def _place(self, n: Dim) -> Dim:
+        return n * self.tiling.lanes + self.k.lane
+
+    def _finish(self) -> None:
+        k, kernel, product, tiling = self.k, self.kernel, self.product, self.tiling
+        with (
+            k.loop(0, self.count, "result") as n,
+            kernel.provided(tiling.area - 1 - self._place(n)),
+        ):
+            down, across = (
+                self._place(n) // tiling.columns.lines,
+                self._place(n) % tiling.columns.lines,
+            )
+            row, column = self.top + down, self.first + across
+            with (
+                kernel.provided(self.rows - 1 - row),
+                kernel.provided(product.columns - 1 - column),
+            ):
+                place = indices.unflatten(k.named(row, "row", below=self.rows), product.rows)
+                column = k.named(column, "column", below=product.columns)
+                index = product.result(self.batch, place, column)
+                kernel.site().finish(index, k.load(self.totals, n))
