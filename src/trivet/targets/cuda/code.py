@@ -66,9 +66,9 @@ class Code:
         before, after = _copies(pairs[:last], inward=True), _copies(pairs[first:], inward=False)
         commands: list[Copy | Call | Graph] = [*before, *calls, *after]
         if commands and not once:
-            waves: list[Sequence[Copy | Call]] = [[copy] for copy in before]
-            waves += (calls[wave] for wave in _waves(launches, self._failing))
-            commands = [Graph(self._context, [*waves, *([copy] for copy in after)])]
+            order: list[Sequence[Copy | Call]] = [[copy] for copy in before]
+            order += (calls[wave] for wave in waves(launches, self._failing))
+            commands = [Graph(self._context, [*order, *([copy] for copy in after)])]
         return _Batch(
             self._stream,
             self._lock,
@@ -151,7 +151,7 @@ class _Batch(NamedTuple):
         return None
 
 
-def _waves(launches: Sequence[Launch], failing: set[Kernel]) -> Iterator[slice]:
+def waves(launches: Sequence[Launch], failing: set[Kernel]) -> Iterator[slice]:
     """Runs of launches that need not wait for each other. Of failures, the earliest must win."""
     first = 0
     for n, launch in enumerate(launches):
