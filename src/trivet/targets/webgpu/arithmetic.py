@@ -89,7 +89,7 @@ _SIGNED_PAIR = _PAIR | {
     "shr": "let sign = vec2(u32(i32(a.y) >> 31u));\nreturn shr_u64(a ^ sign, b) ^ sign;",
 }
 _FLOAT = _ANY | {
-    "keep": "return bitcast<$T>(bitcast<$U>(a) ^ $U(zero));",
+    "keep": "return bitcast<$T>(bitcast<$U>(a) + $U(zero));",
     "nan": "return (bitcast<$U>(a) & ~$sign) > $infinity;",
     "finite": "return (bitcast<$U>(a) & ~$sign) < $infinity;",
     "add": "return keep_$D(a + b);",

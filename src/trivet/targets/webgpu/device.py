@@ -44,8 +44,7 @@ class WebGpu:
 
     def write(self, span: Span, data: Array) -> None:
         with self.queue.turn(f"take {span.size:,} bytes"):
-            self.queue.write(span, data)
-            self.queue.relieve()
+            self.queue.run([(span, data)])
 
     def load(self, kernels: Sequence[Kernel]) -> Code:
         with self.queue.turn("compile"):

@@ -2,30 +2,47 @@
 
 from __future__ import annotations
 
+import itertools
 import os
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from trivet.errors import ResourceError
 from trivet.ir.dtypes import Array
-from trivet.targets.gpu.device import Span
+from trivet.targets.gpu.device import ALIGNMENT, Span
 from trivet.targets.webgpu.adapters import guarded
 
-WORD = 4
+_WORD = 4
 """Copies are of whole words."""
-_MOST_STAGED = 1 << 26
 _MOST_INDEXED = 1 << 31
+
+
+class Dispatch(NamedTuple):
+    pipeline: Any
+    group: Any
+    extent: tuple[int, int]
+
+
+class Copy(NamedTuple):
+    source: Span
+    target: Span
+
+
+Transfer: TypeAlias = tuple[Span, Array]
+"""Bytes on the device, and as many on the host."""
 
 
 class Queue:
     def __init__(self, device: Any) -> None:
         self.device = device
         self.binding_bytes = min(device.limits["max-storage-buffer-binding-size"], _MOST_INDEXED)
-        self._lock, self._process, self._staged = threading.Lock(), os.getpid(), 0
+        self._lock, self._process = threading.Lock(), os.getpid()
+        self._promises: list[Any] = []
+        """The driver calls back even after an interrupted wait, so its promise must live on."""
 
     @contextmanager
     def turn(self, action: str) -> Iterator[None]:
@@ -44,23 +61,68 @@ class Queue:
                 f"this call needs {size:,} bytes in one piece, and the WebGPU adapter gives at "
                 f"most {most:,}.\nFix: pass smaller inputs, or use another target."
             )
-        return self.device.create_buffer(size=size, usage=usage)
+        mapped = usage.startswith("MAP_WRITE")
+        return self.device.create_buffer(size=size, usage=usage, mapped_at_creation=mapped)
 
-    def write(self, span: Span, data: Array) -> None:
-        """It takes effect with the next submission."""
-        whole = span.size - span.size % WORD
-        if whole:
-            self.device.queue.write_buffer(span.memory, span.offset, data[:whole])
-        if whole < span.size:
-            last = np.pad(data[whole:], (0, -span.size % WORD))
-            self.device.queue.write_buffer(span.memory, span.offset + whole, last)
-        self._staged += span.size
+    def run(
+        self,
+        uploads: Sequence[Transfer],
+        commands: Sequence[Dispatch | Copy] = (),
+        downloads: Sequence[Transfer] = (),
+    ) -> None:
+        """One submission. It stages the uploads itself: if wgpu fails to, it loses the device."""
+        sending, sent = self._staging(uploads, "MAP_WRITE|COPY_SRC")
+        receiving, received = self._staging(downloads, "MAP_READ|COPY_DST")
+        for place, (_, data) in zip(sent, uploads, strict=True):
+            whole = place.size - place.size % _WORD
+            if whole:
+                sending.write_mapped(data[:whole], place.offset)
+            if whole < place.size:
+                rest = np.pad(data[whole:], (0, -place.size % _WORD))
+                sending.write_mapped(rest, place.offset + whole)
+        sending.unmap()
+        first = map(Copy, sent, (span for span, _ in uploads))
+        last = map(Copy, (span for span, _ in downloads), received)
+        self.device.queue.submit([self._encode([*first, *commands, *last])])
+        if not downloads:
+            self._wait(self.device.queue.on_submitted_work_done_async())
+            return
+        self._wait(receiving.map_async("READ_NOSYNC"))  # plain READ makes a submission of its own
+        contents = receiving.read_mapped(copy=False)
+        for place, (_, data) in zip(received, downloads, strict=True):
+            data[...] = np.frombuffer(contents, np.uint8, place.size, place.offset)
+        receiving.unmap()
 
-    def submit(self, encoder: Any) -> None:
-        self.device.queue.submit([encoder.finish()])
-        self._staged = 0
+    def _staging(self, transfers: Sequence[Transfer], usage: str) -> tuple[Any, list[Span]]:
+        sizes = [span.size for span, _ in transfers]
+        *places, end = starts(sizes)
+        buffer = self.buffer(max(end, ALIGNMENT), usage)
+        return buffer, [Span(buffer, *pair) for pair in zip(places, sizes, strict=True)]
 
-    def relieve(self) -> None:
-        """Until they are submitted, the driver holds a copy of all writes."""
-        if self._staged > _MOST_STAGED:
-            self.submit(self.device.create_command_encoder())
+    def _encode(self, commands: Sequence[Dispatch | Copy]) -> Any:
+        """WebGPU cannot submit a command buffer twice."""
+        encoder, compute = self.device.create_command_encoder(), None
+        for command in commands:
+            if isinstance(command, Dispatch):
+                compute = compute or encoder.begin_compute_pass()
+                compute.set_pipeline(command.pipeline)
+                compute.set_bind_group(0, command.group)
+                compute.dispatch_workgroups(*command.extent)
+            elif size := command.source.size:
+                if compute:
+                    compute.end()
+                compute, (source, target) = None, command
+                encoder.copy_buffer_to_buffer(*source[:2], *target[:2], size + -size % _WORD)
+        if compute:
+            compute.end()
+        return encoder.finish()
+
+    def _wait(self, promise: Any) -> None:
+        self._promises.append(promise)
+        promise.sync_wait()
+        self._promises.remove(promise)
+
+
+def starts(sizes: Iterable[int]) -> list[int]:
+    """Where each piece starts when they are laid end to end, and then where the last ends."""
+    return [0, *itertools.accumulate(size + -size % ALIGNMENT for size in sizes)]

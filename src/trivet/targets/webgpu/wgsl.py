@@ -25,7 +25,7 @@ from trivet.targets.webgpu.ranges import Ranges, is_innermost, sources_of
 from trivet.targets.webgpu.storage import Storage
 
 STATUS = struct.Struct("<IIIiq")
-"""Whether a launch failed, nothing, its number, the check, and what that found."""
+"""Whether a launch failed, a zero, its number, the check, and what that found."""
 CUT_SHORT = -1
 """The check that fails when the driver has ended a loop early."""
 
@@ -36,8 +36,9 @@ _FAIL = f"""fn fail(check: i32, found: {PAIR}) {{
     status.found = found;
   }}
 }}"""
+# Mesa compiles a shader again with its uniforms as constants, so the hidden zero cannot be one.
 _STATUS = (
-    f"struct Status {{ @size(8) failed: atomic<u32>, number: u32, check: i32, found: {PAIR} }}"
+    f"struct Status {{ failed: atomic<u32>, zero: u32, number: u32, check: i32, found: {PAIR} }}"
 )
 # Once the turns are used up, every loop ends after its first.
 _SENTINEL = (
@@ -62,7 +63,7 @@ class Shader(NamedTuple):
         """The contents of binding 0. `starts` are the bytes at which the pooled buffers do."""
         values = [dims.evaluate(x, scalars) % 2**64 for x in self.parameters]
         words = [start // 4 for start in starts]
-        return struct.pack(f"<3I4x{len(values)}Q{len(words)}I", 0, number, grid, *values, *words)
+        return struct.pack(f"<2I{len(values)}Q{len(words)}I", number, grid, *values, *words)
 
 
 def emit(kernel: Kernel) -> str:
@@ -100,12 +101,12 @@ class _Writer:
         known[kernel.workgroup] = Number.of("i32(workgroup)", i32)
         known[kernel.lane] = Number.of("i32(lane)", i32)
         self._add("let workgroup = place.y * extent.x + place.x;")
-        self._add("if workgroup >= launch.grid { return; }", "zero = launch.zero;")
+        self._add("if workgroup >= launch.grid { return; }", "zero = status.zero;")
         self._add(*storage.locals())
         self._block(kernel.body)
         if self._dialect.iterations is not None:
             self._add(*_SENTINEL)
-        fields = ["zero: u32", "number: u32", "@size(8) grid: u32"]
+        fields = ["number: u32", "grid: u32"]
         fields += [f"size{n}: {PAIR}" for n in range(len(parameters))]
         fields += [f"start{n}: u32" for n in range(len(storage.pooled))]
         code = "\n".join(line.partition("//")[0] for line in self._lines)
