@@ -6,7 +6,7 @@ from typing import TypeAlias
 
 from trivet.errors import ModelError
 from trivet.kir import nodes
-from trivet.kir.nodes import Block, Statement
+from trivet.kir.nodes import Block, Kernel, Statement
 from trivet.kir.printer import format_statement
 
 Path: TypeAlias = "tuple[str, ...]"
@@ -21,6 +21,13 @@ class KernelError(ModelError):
 
     def __reduce__(self) -> tuple[object, ...]:
         return *super().__reduce__()[:2], self.__dict__ | {"statements": ()}
+
+
+def refusal(kernel: Kernel, problem: str, fix: str, *statements: Statement) -> KernelError:
+    """For a kernel that must not run. The message cites the first of the statements."""
+    where = f" at {cited(statements[0], kernel.body)}" if statements else ""
+    message = f"kernel '{kernel.name}' is invalid{where}: {problem}.\nFix: {fix}."
+    return KernelError(message, *statements)
 
 
 def region_of(statement: Statement, body: Block) -> Path:

@@ -94,7 +94,7 @@ def fused_multiply_add(a: Array, b: Array, c: Array) -> Array:
     """`a*b + c` with one rounding."""
     if a.dtype == np.float64:
         return _wide_fma(*np.broadcast_arrays(a, b, c))
-    # The product is exact in f64, so a second rounding goes wrong only from halfway between two f32.
+    # The product is exact in f64, so rounding twice goes wrong only from halfway between two f32.
     product = a.astype(np.float64) * b.astype(np.float64)
     total = np.asarray(product + c.astype(np.float64))
     result = total.astype(np.float32)

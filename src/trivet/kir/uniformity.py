@@ -36,7 +36,7 @@ class Divergence:
                     pending.append(follower)
 
     def origin(self, statement: Statement) -> Statement | None:
-        """What may make lanes differ in whether they run it, or in what it does. None if nothing."""
+        """What may make lanes differ in whether they run it or in what it does, if anything."""
         return self._origins.get(id(statement))
 
     def _block(self, block: Block, control: Hashable, held: dict[Variable, Hashable]) -> None:

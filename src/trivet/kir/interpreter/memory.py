@@ -65,13 +65,14 @@ class Memory:
         return found
 
     def check_written(self) -> None:
-        if self._buffer.access is Access.WRITE:
-            if not (written := self._races.written(np.arange(self._length))).all():
-                raise self._cohort.fault(
-                    "an uninitialized output",
-                    f"{self._buffer.name}[{written.argmin()}] is never written",
-                    "store every element, or give the buffer an access that keeps its contents",
-                )
+        if self._buffer.access is not Access.WRITE:
+            return
+        if not (written := self._races.written(np.arange(self._length))).all():
+            raise self._cohort.fault(
+                "an uninitialized output",
+                f"{self._buffer.name}[{written.argmin()}] is never written",
+                "store every element, or give the buffer an access that keeps its contents",
+            )
 
     def _cells(self, places: Array) -> Array:
         return places if self._column.size == 1 else places * self._column.size + self._column
@@ -98,10 +99,11 @@ class Memory:
             filled = self._filled[self._cells(places)] if local else self._races.written(places)
             if not filled.all() and (wrong := both(mask, ~filled)).any():
                 party, (place,) = self._cohort.earliest(wrong, places)
+                if_shared = "" if local else ", and pass a barrier if another lane does"
                 raise self._cohort.fault(
                     "an uninitialized read",
                     f"{self._buffer.name}[{place}] is read before it is written",
-                    f"store to it first{'' if local else ', and pass a barrier if another lane does'}",
+                    f"store to it first{if_shared}",
                     party,
                 )
         if access is not Access.READ and access is not Access.LOCAL:

@@ -1,4 +1,4 @@
-"""Finds the accesses to a buffer that nothing puts in order, whichever of them happens to run first.
+"""Finds the accesses to a buffer that nothing puts in order, whichever happens to run first.
 
 Two accesses to an element race if they are not both reads or both atomic, and come from two
 workgroups, or from two lanes with no barrier between. For each element and kind of access it is
@@ -48,10 +48,10 @@ class Races:
 
     def note(self, kind: Kind, places: Array, mask: Mask) -> None:
         cohort = self._cohort
-        if self._shared and self._columns < cohort.workgroups:
-            if any(x is not None and x.shape[1] > 1 for x in (places, mask, cohort.since)):
-                self._columns = cohort.workgroups
-                self._stamps.update({n: x.repeat(self._columns) for n, x in self._stamps.items()})
+        differ = (x is not None and x.shape[1] > 1 for x in (places, mask, cohort.since))
+        if self._shared and self._columns < cohort.workgroups and any(differ):
+            self._columns = cohort.workgroups
+            self._stamps.update({n: x.repeat(self._columns) for n, x in self._stamps.items()})
         if self._columns > 1:
             places = places * self._columns + cohort.slot
         stamps = cohort.moment() | (cohort.lane if self._shared else cohort.party)
