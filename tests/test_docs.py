@@ -2,6 +2,8 @@ import re
 import runpy
 from pathlib import Path
 
+import pytest
+
 ROOT = Path(__file__).parents[1]
 
 
@@ -10,8 +12,9 @@ def test_the_operator_table_is_current():
     assert tool["PAGE"].read_text(encoding="utf-8") == tool["updated_page"]()
 
 
-def test_the_examples_of_tracing_run():
-    page = (ROOT / "docs" / "tracing.md").read_text(encoding="utf-8")
+@pytest.mark.parametrize("name", ["tracing.md", "kernels.md"])
+def test_the_examples_run(name):
+    page = (ROOT / "docs" / name).read_text(encoding="utf-8")
     examples = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
     assert len(examples) >= 4
     exec("\n".join(examples), {})

@@ -101,7 +101,7 @@ _ON_DEMAND = {
 
 
 def __getattr__(name: str) -> Any:
-    if name in ("onnx_backend", "tosa"):  # which import front ends
+    if name in ("kernel", "onnx_backend", "tosa"):  # which import the compiler
         return importlib.import_module(f"{__name__}.{name}")
     if name in _ON_DEMAND:
         module = importlib.import_module(f"{__name__}.{_ON_DEMAND[name]}")

@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 
 from trivet import ops, passes
+from trivet.api.providing import Provision
 from trivet.api.settings import DEVICES, Settings
 from trivet.api.variant import Arrays, Compiled, Engine
 from trivet.errors import InputError, ModelError
@@ -47,17 +48,29 @@ def compile_usual(
     A model that is sound as far as it can be built, but needs a call to go on, gets no code.
     """
     try:
-        module = import_usual(frontend)
+        provision = _provision_for_any_call(import_usual(frontend), settings)
     except NeedsCall as need:
         assert need.signature is not None
         target = "cpu" if isa else _other_target(settings)
         plan = Plan(target, isa.name if isa else None, {}, (), (), "0", deferred=str(need))
-        return Compiled(
-            Interface(need.signature, fingerprint(need.digest, None, target), (), {}), plan
-        )
+        source = _digest(need.digest, plan, settings)
+        return Compiled(Interface(need.signature, fingerprint(source, None, target), (), {}), plan)
     except Misfit as error:
         raise ModelError(str(error)) from None
-    return _compile(module, isa, keeper, settings)
+    return _compile(provision, isa, keeper, settings)
+
+
+def _provision_for_any_call(module: Module, settings: Settings) -> Provision:
+    try:
+        return Provision(module, settings, None)
+    except NeedsCall as need:
+        need.signature = signature_of(module)
+        raise
+
+
+def _digest(source: str, plan: Plan, settings: Settings) -> str:
+    """No hash can cover what Python code computes, so such a model must not equal another."""
+    return secrets.token_hex() if plan.outside_same_bits or settings.providers else source
 
 
 def _other_target(settings: Settings) -> str:
@@ -74,7 +87,8 @@ def compile_for(
     settings: Settings = _DEFAULTS,
 ) -> Compiled:
     """Compiles for the kind of call that has these inputs."""
-    return _compile(import_for(frontend, shapes, arrays), isa, keeper, settings)
+    provision = Provision(import_for(frontend, shapes, arrays), settings, shapes)
+    return _compile(provision, isa, keeper, settings)
 
 
 def import_for(frontend: Frontend, shapes: Shapes, arrays: Arrays, fixed: Fixed = None) -> Module:
@@ -111,15 +125,15 @@ def _import(frontend: Frontend, sizes: Sizes) -> Module:
     return module
 
 
-def _compile(module: Module, isa: Isa | None, keeper: Keeper, settings: Settings) -> Compiled:
-    verify(module, "import")
-    module = passes.run(module, "expanded")
+def _compile(provision: Provision, isa: Isa | None, keeper: Keeper, settings: Settings) -> Compiled:
+    verify(provision.module, "import")
+    module = passes.run(provision.module, "expanded")
     executable = None
     interpreter: Engine | None = None
     if settings.target in DEVICES:
         device = devices.named(settings.target)
         module = passes.run(module, "recovered")
-        layout = gpu.lay_out(passes.run(module, "simplified", "fused"), device.isa)
+        layout = gpu.lay_out(passes.run(module, "simplified", "fused"), device.isa, provision.tiers)
         interpreter = gpu.Engine(layout, device, settings.memory_limit)
         plan = describe(layout, device.isa, settings.target)
         verdict, packing = batching.analyse(module)
@@ -133,7 +147,7 @@ def _compile(module: Module, isa: Isa | None, keeper: Keeper, settings: Settings
         module = passes.run(module, "recovered")
         fused = passes.run(module, "simplified", "fused")
         with image_builder(isa, settings.threads) as image:
-            layout = make_layout(fused, TIERS, isa, launched=image.add)
+            layout = make_layout(fused, (*provision.tiers, *TIERS), isa, launched=image.add)
             check_memory(Memory(layout.weights, 0, 0, exact=False), settings.memory_limit)
             plan = describe(layout, isa)
             verdict, packing = batching.analyse(module)
@@ -144,18 +158,17 @@ def _compile(module: Module, isa: Isa | None, keeper: Keeper, settings: Settings
         spec.is_numeric for spec in signature.inputs + signature.outputs + signature.defaults
     )
     hosted = any(node.op is ops.host for node in module.graph.walk())
-    # No hash can cover what Python code computes, so such a model must not equal another.
-    source = secrets.token_hex() if plan.outside_same_bits else module.digest
     interface = Interface(
         signature,
-        fingerprint(source, module, plan.target),
+        fingerprint(_digest(module.digest, plan, settings), module, plan.target),
         ranks=tuple((parameter.name, parameter.type.rank) for parameter in module.parameters),
         pinned=dict(module.pinned),
         texts=dict(module.texts) if hosted or not plain else None,
         packing=packing,
         advisories=module.advisories,
     )
-    return Compiled(interface, replace(plan, batching=verdict), executable, interpreter)
+    plan = replace(provision.noted(plan), batching=verdict)
+    return Compiled(interface, plan, executable, interpreter)
 
 
 def signature_of(module: Module) -> Signature:

@@ -13,8 +13,11 @@ from trivet.frontends.files import Given
 from trivet.runtime.cache.folder import chosen_folder
 
 if TYPE_CHECKING:
+    from collections.abc import Sequence
+
     from typing_extensions import TypeIs
 
+    from trivet.kernel import Provider
     from trivet.view.program import Program
 
 
@@ -28,6 +31,7 @@ def load(
     compile: bool = True,
     level: str | None = None,
     precision: str = "exact",
+    providers: Sequence[Provider] = (),
 ) -> Model:
     """Reads, checks and compiles a model, once for all sizes of its free axes.
 
@@ -47,6 +51,7 @@ def load(
         level: The level that a TOSA graph must keep within: `"8k"`, the default, or `"none"`.
         precision: `"fast"` gives a GPU leave to use tensor cores, and so to change bits. No kernel
             takes that leave yet.
+        providers: Kernels of your own for some ops, asked in order. Such a model is not cached.
 
     Raises:
         ModelError: The model is damaged, or breaks its specification.
@@ -57,7 +62,7 @@ def load(
     """
     if precision not in ("exact", "fast"):
         raise ResourceError(f"precision is {precision!r}.\nFix: use 'exact' or 'fast'.")
-    chosen = settings(target, isa, threads, memory_limit, compile)
+    chosen = settings(target, isa, threads, memory_limit, compile, providers)
     if _is_program(source):
         from trivet.api.programs import frontend_of
 

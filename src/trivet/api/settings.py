@@ -7,13 +7,14 @@ import os
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from trivet.errors import ResourceError
+from trivet.errors import InputError, ResourceError
 from trivet.runtime.machine import available_threads
 from trivet.runtime.table import MOST_THREADS
 
 if TYPE_CHECKING:
-    from collections.abc import Callable
+    from collections.abc import Callable, Sequence
 
+    from trivet.kernel import Provider
     from trivet.plan.plan import Layout
 
 DEVICES = ("cuda", "webgpu", "interpreter")
@@ -31,11 +32,14 @@ class Settings:
     instrument: Callable[[Layout], Layout] | None = None
     """Changes the steps before code is made for them. Such code is never cached."""
     threads_given: bool = True
+    providers: tuple[Provider, ...] = ()
+    """The user's own. No hash covers what they will build, so such code is never cached."""
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Another process has defaults of its own: it may be allowed fewer cores."""
         threads = self.threads if self.threads_given else None
-        return settings, (self.target, self.isa, threads, self.memory_limit, self.compile)
+        choices = self.target, self.isa, threads, self.memory_limit, self.compile, self.providers
+        return settings, choices
 
 
 def settings(
@@ -44,6 +48,7 @@ def settings(
     threads: int | None,
     memory_limit: int | None,
     compile: bool = True,
+    providers: Sequence[Provider] = (),
 ) -> Settings:
     if target not in TARGETS:
         raise ResourceError(
@@ -56,7 +61,16 @@ def settings(
     limit = None if memory_limit is None else _count("memory_limit", memory_limit, 2**63)
     isa = isa or os.environ.get("TRIVET_ISA", "").strip().lower() or None
     threads = threads or available_threads()
-    return Settings(target, isa, threads, limit, bool(compile), threads_given=given)
+    own = () if providers == () else _providers(providers)
+    return Settings(target, isa, threads, limit, bool(compile), threads_given=given, providers=own)
+
+
+def _providers(given: object) -> tuple[Provider, ...]:
+    from trivet.kernel import Provider
+
+    if not isinstance(given, list | tuple) or not all(isinstance(x, Provider) for x in given):
+        raise InputError(f"providers is {given!r}.\nFix: pass a list of kernel.Provider.")
+    return tuple(given)
 
 
 def _count(name: str, given: Any, most: int) -> int:

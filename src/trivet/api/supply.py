@@ -27,7 +27,8 @@ class Supply:
         self.isa = self.isas[0] if self.isas else None
         """What is compiled for. It follows the usual variant, so that others share its weights."""
         self.source = source = frontend if isinstance(frontend, Source) else None
-        self.folder = source.folder if source and self.isas and not settings.instrument else None
+        cached = self.isas and not settings.instrument and not settings.providers
+        self.folder = source.folder if source and cached else None
         self.compilations = 0
 
     def get(self, request: Request | None = None, shared: Sequence[Array] = ()) -> Compiled:

@@ -67,6 +67,7 @@ from trivet.ops.host import host
 from trivet.ops.indexing import gather, scatter, take, true_positions, update
 from trivet.ops.joins import concat, pad, spread
 from trivet.ops.loops import scan
+from trivet.ops.provided import provided
 from trivet.ops.reductions import (
     LOG_SUM,
     MAX,
@@ -171,6 +172,7 @@ __all__ = [
     "not_equal",
     "pad",
     "power",
+    "provided",
     "reduce",
     "reduce_window",
     "remainder",

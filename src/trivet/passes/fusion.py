@@ -17,7 +17,7 @@ from trivet.ir.graph import Graph, Node, Role, Value
 from trivet.ir.indices import Shape
 from trivet.ops.views import Permutation
 from trivet.passes.copies import Recipe, recipes
-from trivet.passes.groups import LIGHT, fused, is_stack, make_fused
+from trivet.passes.groups import LIGHT, fused, is_stack, make_fused, make_whole
 from trivet.passes.operands import is_prologue, stored_for
 from trivet.passes.rewriter import decompose
 
@@ -79,7 +79,8 @@ def _regroup(graph: Graph, separate: bool = False) -> Graph:
             }
             node = Node(root.op, root.inputs, {**root.attributes, **nested}, root.origins)
         else:
-            body, operands = make_fused(members[root], root.output)
+            whole = root.op is ops.provided
+            body, operands = make_whole(root) if whole else make_fused(members[root], root.output)
             node = Node(fused, operands, {"body": body}, ())
         node.inputs = tuple(values.get(value, value) for value in node.inputs)
         node.outputs = tuple(Value(value.type, node) for value in root.outputs)

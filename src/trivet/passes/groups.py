@@ -138,6 +138,14 @@ def make_fused(nodes: Sequence[Node], output: Value) -> tuple[Graph, tuple[Value
     return Graph(tuple(inside[x] for x in operands), tuple(copies), (result,)), tuple(operands)
 
 
+def make_whole(node: Node) -> tuple[Graph, tuple[Value, ...]]:
+    """Like `make_fused` of one node, with an input for each operand: a scalar or a repeat too."""
+    inputs = tuple(Value(x.type) for x in node.inputs)
+    twin = Node(node.op, inputs, node.attributes, node.origins)
+    twin.outputs = (Value(node.output.type, twin),)
+    return Graph(inputs, (twin,), twin.outputs), node.inputs
+
+
 def _exact(value: Value) -> str:
     if value.array is None:
         return format_constant(value)

@@ -7,7 +7,7 @@ import sys
 import types
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, overload
+from typing import TYPE_CHECKING, Any, overload
 
 import numpy as np
 
@@ -38,11 +38,14 @@ from trivet.view.program import Program
 _MOST_COMPILED = 64
 _MOST_CALLS = 1024
 
+if TYPE_CHECKING:
+    from trivet.kernel import Provider
+
 
 @dataclass(frozen=True)
 class Options:
     parameters: Parameters = field(default_factory=Parameters)
-    choices: tuple[str, str | None, int | None, int | None] = ("cpu", None, None, None)
+    choices: tuple[Any, ...] = ("cpu", None, None, None)
     """The arguments for `settings`."""
     kept: bool = False
     """Whether one trace serves later calls, with all that it read from its surroundings."""
@@ -214,6 +217,7 @@ def jit(  # type: ignore[misc]
     target: str = "cpu",
     isa: str | None = None,
     memory_limit: int | None = None,
+    providers: Sequence[Provider] = (),
 ) -> Any:
     """Compiles a function of NumPy arrays, once for each set of shapes and dtypes.
 
@@ -224,10 +228,10 @@ def jit(  # type: ignore[misc]
         static_argnames: The same, by name.
         free_axes: For an argument's name or position, the axes that may take any size without a
             new compile.
-        threads, target, isa, memory_limit: As for `trivet.load`.
+        threads, target, isa, memory_limit, providers: As for `trivet.load`.
     """
-    choices = target, isa, threads, memory_limit
-    settings(*choices)
+    choices: tuple[Any, ...] = target, isa, threads, memory_limit, True
+    choices += (settings(*choices, providers).providers,)
 
     def compiled(function: Callable[..., Any]) -> Function:
         static = (*several(static_argnums), *several(static_argnames))

@@ -19,6 +19,7 @@ from trivet.kir.validator import validate
 from trivet.plan import steps
 from trivet.plan.isa import Isa
 from trivet.plan.plan import Layout, make_layout
+from trivet.plan.providers import Tier
 from trivet.runtime.arguments import Shapes
 from trivet.runtime.memory import Memory, check_memory, out_of_memory
 from trivet.runtime.runner import NO_CONTEXT, Call, Context
@@ -32,8 +33,8 @@ _MOST_RECORDINGS = 32
 _WAITING = (steps.ReadSize, steps.Branch, steps.Repeat, steps.HostCall)
 
 
-def lay_out(module: Module, isa: Isa) -> Layout:
-    return make_layout(module, TIERS, isa, alignment=ALIGNMENT)
+def lay_out(module: Module, isa: Isa, more: Sequence[Tier] = ()) -> Layout:
+    return make_layout(module, (*more, *TIERS), isa, alignment=ALIGNMENT)
 
 
 class Engine:
