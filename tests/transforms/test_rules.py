@@ -27,6 +27,7 @@ ELSEWHERE = {
     "at_points": "it is a part of winograd",
     "from_points": "it is a part of winograd",
     "fused": "a pass makes it, after the transforms",
+    "provided": "it takes the place of a node, after the transforms",
     "extension": "its definition has the rules",
     "stop_gradient": "it differs from finite differences on purpose",
     "dequantize": "it is f32 alone, and is tested below",

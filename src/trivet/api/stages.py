@@ -15,7 +15,7 @@ from trivet.runtime.native import default_float_mode
 from trivet.targets.cpu.llvm import backend, emitter
 from trivet.targets.cpu.tiers import TIERS
 from trivet.targets.gpu import engine
-from trivet.targets.gpu.device import ARCHITECTURE, LARGE_WORKGROUPS
+from trivet.targets.gpu.device import isa_of
 
 STAGES = ("imported", *passes.STAGES, "kernels", "llvm", "assembly")
 
@@ -33,8 +33,7 @@ def show_stage(frontend: Frontend, stage: str, isa: Isa, target: str = "cpu") ->
     if stage == "imported" or stage in passes.STAGES:
         return format_module(module)
     if target in DEVICES:
-        features = frozenset(() if target == "webgpu" else {LARGE_WORKGROUPS})
-        kernels = engine.lay_out(module, Isa(target, ARCHITECTURE, features)).kernels
+        kernels = engine.lay_out(module, isa_of(target)).kernels
     else:
         kernels = make_layout(module, TIERS, isa).kernels
     if stage == "kernels":

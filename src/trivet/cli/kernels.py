@@ -54,11 +54,10 @@ def _cpu_ladder(asked: str | None) -> dict[str, Any]:
 
 
 def _gpu_ladder(target: str) -> dict[str, Any]:
-    from trivet.plan.isa import Isa
-    from trivet.targets.gpu.device import ARCHITECTURE
+    from trivet.targets.gpu.device import isa_of
     from trivet.targets.gpu.tiers import TIERS
 
-    return _describe_ladder(TIERS, Isa(target, ARCHITECTURE, frozenset()))
+    return _describe_ladder(TIERS, isa_of(target))
 
 
 def _describe_ladder(tiers: Sequence[Tier], isa: Isa) -> dict[str, Any]:

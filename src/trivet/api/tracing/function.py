@@ -230,8 +230,8 @@ def jit(  # type: ignore[misc]
             new compile.
         threads, target, isa, memory_limit, providers: As for `trivet.load`.
     """
-    choices: tuple[Any, ...] = target, isa, threads, memory_limit, True
-    choices += (settings(*choices, providers).providers,)
+    own = settings(target, isa, threads, memory_limit, providers=providers).providers
+    choices = target, isa, threads, memory_limit, True, own
 
     def compiled(function: Callable[..., Any]) -> Function:
         static = (*several(static_argnums), *several(static_argnames))

@@ -18,6 +18,11 @@ ALIGNMENT = 256
 """Of each span that is given to a kernel. A device may touch its bytes up to a multiple of this."""
 
 
+def isa_of(target: str) -> Isa:
+    """What a plan for such a device may count on. It is known without one."""
+    return Isa(target, ARCHITECTURE, frozenset(() if target == "webgpu" else {LARGE_WORKGROUPS}))
+
+
 class Span(NamedTuple):
     memory: Any
     """What `Device.allocate` gave."""
