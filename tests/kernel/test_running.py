@@ -116,6 +116,12 @@ def test_each_language_is_emitted(language, marks):
     assert [mark for mark in marks if mark not in text] == []
 
 
+def test_the_cpu_heeds_the_environment(monkeypatch):
+    monkeypatch.setenv("TRIVET_ISA", "unknown")
+    with pytest.raises(trivet.ResourceError, match="no instruction set called 'unknown'"):
+        kernel.run(picker(), {"x": X, "at": [0, 1]})
+
+
 def test_a_profile_counts_each_region_apart():
     k = kernel.Builder("counted", lanes=4, groups=3)
     x, out = k.buffer("x", "read", "float32", 4), k.buffer("out", "write", "float32", 12)

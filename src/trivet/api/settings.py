@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-import operator
-import os
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from trivet.errors import InputError, ResourceError
-from trivet.runtime.machine import available_threads
+from trivet.runtime.machine import checked_count, default_isa, default_threads
 from trivet.runtime.table import MOST_THREADS
 
 if TYPE_CHECKING:
@@ -55,12 +53,9 @@ def settings(
             f"there is no target called {target!r}.\nFix: use one of {', '.join(TARGETS)}."
         )
     if given := threads is not None:
-        threads = _count("threads", threads, MOST_THREADS)
-    elif text := os.environ.get("TRIVET_THREADS", "").strip():
-        threads = _count("TRIVET_THREADS", int(text) if text.isdecimal() else text, MOST_THREADS)
-    limit = None if memory_limit is None else _count("memory_limit", memory_limit, 2**63)
-    isa = isa or os.environ.get("TRIVET_ISA", "").strip().lower() or None
-    threads = threads or available_threads()
+        threads = checked_count("threads", threads, MOST_THREADS)
+    limit = None if memory_limit is None else checked_count("memory_limit", memory_limit, 2**63)
+    isa, threads = isa or default_isa(), threads or default_threads()
     own = () if providers == () else _providers(providers)
     return Settings(target, isa, threads, limit, bool(compile), threads_given=given, providers=own)
 
@@ -71,14 +66,3 @@ def _providers(given: object) -> tuple[Provider, ...]:
     if not isinstance(given, list | tuple) or not all(isinstance(x, Provider) for x in given):
         raise InputError(f"providers is {given!r}.\nFix: pass a list of kernel.Provider.")
     return tuple(given)
-
-
-def _count(name: str, given: Any, most: int) -> int:
-    whole = isinstance(given, float) and given.is_integer()
-    number = int(given) if whole else operator.index(given) if hasattr(given, "__index__") else 0
-    if not 1 <= number <= most:
-        raise ResourceError(
-            f"{name} is {given!r}, but must be a whole number from 1 to {most:,}.\n"
-            f"Fix: give such a number, or leave it out."
-        )
-    return number

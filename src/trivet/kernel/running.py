@@ -75,9 +75,9 @@ def device_name(target: object) -> str:
 def _launch(body: Body, groups: int, device: Device, arrays: Sequence[Array]) -> None:
     """What the kernel only writes is copied in too, so that no target leaves stale bytes in it."""
     checked, loaded = body.checked, _LOADED.setdefault(body, {})
-    if (target := device.limits.target) not in loaded:
-        loaded[target] = device.load([checked.kernel]), threading.Lock()
-    code, turn = loaded[target]
+    if (machine := device.isa.name) not in loaded:
+        loaded[machine] = device.load([checked.kernel]), threading.Lock()
+    code, turn = loaded[machine]
     data = [array.view("uint8") for array in arrays]
     spans = tuple(
         Span(device.allocate(-(-x.size // ALIGNMENT) * ALIGNMENT), 0, x.size) for x in data

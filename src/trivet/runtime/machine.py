@@ -3,16 +3,40 @@
 from __future__ import annotations
 
 import math
+import operator
 import os
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
+from typing import Any
 
+from trivet.errors import ResourceError
 from trivet.runtime.table import MOST_THREADS
 
 _CGROUPS = Path("/sys/fs/cgroup")
 _MEMBERSHIP = Path("/proc/self/cgroup")
+
+
+def default_isa() -> str | None:
+    return os.environ.get("TRIVET_ISA", "").strip().lower() or None
+
+
+def default_threads() -> int:
+    if not (text := os.environ.get("TRIVET_THREADS", "").strip()):
+        return available_threads()
+    return checked_count("TRIVET_THREADS", int(text) if text.isdecimal() else text, MOST_THREADS)
+
+
+def checked_count(name: str, given: Any, most: int) -> int:
+    whole = isinstance(given, float) and given.is_integer()
+    number = int(given) if whole else operator.index(given) if hasattr(given, "__index__") else 0
+    if not 1 <= number <= most:
+        raise ResourceError(
+            f"{name} is {given!r}, but must be a whole number from 1 to {most:,}.\n"
+            f"Fix: give such a number, or leave it out."
+        )
+    return number
 
 
 def available_threads() -> int:

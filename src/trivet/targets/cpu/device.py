@@ -15,7 +15,7 @@ from trivet.kir.limits import Limits
 from trivet.kir.nodes import LOCAL_ALIGNMENT, Kernel
 from trivet.plan.isa import Isa
 from trivet.runtime import native
-from trivet.runtime.machine import available_threads
+from trivet.runtime.machine import default_isa, default_threads
 from trivet.runtime.memory import Memory, check_memory
 from trivet.runtime.native import LoadedImage, address_of
 from trivet.runtime.pool import shared_pool
@@ -131,4 +131,4 @@ def _bytes(span: Span) -> Array:
 
 
 def opened() -> Cpu:
-    return Cpu(isas.host(), available_threads())
+    return Cpu(isas.capped(default_isa()), default_threads())
