@@ -20,14 +20,14 @@ _CHOICE = "WGPUPY_WGPU_ADAPTER_NAME"
 _DOUBLES = {"shader-f64", "shader-int64"}
 
 _TURNS, _SAMPLES = 100_000, 64
-_TRIAL = f"""
+_TRIAL = """
 @group(0) @binding(0) var<storage, read_write> rows: array<vec4<f32>>;
-@compute @workgroup_size(1) fn main(@builtin(workgroup_id) place: vec3<u32>) {{
+@compute @workgroup_size(1) fn main(@builtin(workgroup_id) place: vec3<u32>) {
   let x = rows[place.x];
   var turns = 0.0;
-  if place.x == 0u {{ while turns < x.w {{ turns += 1.0; }} }}
+  if place.x == 0u { while turns < x.w { turns += 1.0; } }
   rows[place.x] = vec4(fma(x.x, x.y, x.z), x.x / x.y, sqrt(x.x), turns);
-}}"""
+}"""
 
 
 def open_best() -> Any:
@@ -58,7 +58,7 @@ def open_best() -> Any:
         )
     adapter = min(named, key=lambda x: _KINDS.get(x.info["adapter_type"], _OTHER_KIND))
     with guarded(f"open {adapter.summary}"):
-        features = sorted(_DOUBLES) if _DOUBLES <= adapter.features else []
+        features = sorted(_DOUBLES) if adapter.features >= _DOUBLES else []
         return adapter.request_device_sync(required_features=features)
 
 
@@ -82,7 +82,7 @@ def dialect_of(device: Any) -> Dialect:
     errors, quotients, roots, turns = results.reshape(rows.shape).T
     return Dialect(
         bindings=device.limits["max-storage-buffers-per-shader-stage"],
-        doubles=_DOUBLES <= device.features,
+        doubles=device.features >= _DOUBLES,
         fuses=np.array_equal(errors, a.astype(np.float64) * b - a * b),
         divides=np.array_equal(quotients, a / b) and np.array_equal(roots, np.sqrt(a)),
         iterations=None if turns[0] == _TURNS else int(turns[0]),

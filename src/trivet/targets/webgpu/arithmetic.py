@@ -1,9 +1,9 @@
 """The ops of `kir.semantics` as WGSL functions, of which a shader holds those that it calls.
 
 WGSL lets a compiler reassociate floats, and assume that none is NaN, infinite or -0. So each result
-passes through `keep`, which joins it to a zero that the compiler cannot see, and NaN is found by its
-bits. Small integers are held in 32 bits. Those of 64 are pairs of words, low first, as DirectX has
-no others.
+passes through `keep`, which adds to its bits a zero that the compiler cannot see, and NaN is found
+by its bits. Small integers are held in 32 bits. Those of 64 are pairs of words, low first, as
+DirectX has no others.
 """
 
 from __future__ import annotations
@@ -77,10 +77,12 @@ _PAIR = _WORD | {
     "lt": "return select($high(a.y) < $high(b.y), a.x < b.x, a.y == b.y);",
     "shl": """let n = b.x & 31u;
         let near = vec2(a.x << n, (a.y << n) | ((a.x >> 1u) >> (31u - n)));
-        return select(select(near, vec2(0u, near.x), b.x > 31u), $T(), (b.x > 63u) | (b.y > 0u));""",
+        let far = select(near, vec2(0u, near.x), b.x > 31u);
+        return select(far, $T(), (b.x > 63u) | (b.y > 0u));""",
     "shr": """let n = b.x & 31u;
         let near = vec2((a.x >> n) | ((a.y << 1u) << (31u - n)), a.y >> n);
-        return select(select(near, vec2(near.y, 0u), b.x > 31u), $T(), (b.x > 63u) | (b.y > 0u));""",
+        let far = select(near, vec2(near.y, 0u), b.x > 31u);
+        return select(far, $T(), (b.x > 63u) | (b.y > 0u));""",
     "clz": "return vec2(select(clz_u32(a.y), 32u + clz_u32(a.x), a.y == 0u), 0u);",
 }
 _SIGNED_PAIR = _PAIR | {
@@ -109,7 +111,16 @@ _FLOAT = _ANY | {
     "head": "return bitcast<$T>((bitcast<$U>(a) + $half) & ~($half + $half - 1));",
     "mended": "return select(a, b, finite_$D(b) & (b != a));",
 }
-# The product's rounding error, from halves whose products are exact (Dekker), and the sum's (Knuth).
+# Near overflow the halves or their products would be infinite, so it is done at a smaller scale.
+_SCALED_FMA = """let size = max_$D(abs_$D(a), abs_$D(b));
+    let product = abs_$D(mul_$D(a, b));
+    let huge = (product != 0.0) & !finite_$D(mul_$D(max_$D(size, product), 4.0));
+    let scale = select($T(1.0), $T(0.25), huge);
+    let first = abs_$D(a) == size;
+    let larger = mul_$D(select(b, a, first), scale);
+    let total = split_$D(larger, select(a, b, first), mul_$D(c, scale));
+    return mul_$D(total, select($T(1.0), $T(4.0), huge));"""
+# The product's rounding error, from halves that multiply exactly (Dekker), and the sum's (Knuth).
 _SPLIT_FMA = """let product = mul_$D(a, b);
     let high = vec2(head_$D(a), head_$D(b));
     let low = vec2(a, b) - high;
@@ -133,6 +144,7 @@ _SIGNATURES = {
     **dict.fromkeys(("nan", "finite"), (1, "bool")),
     "rank": (1, "$U"),
     "mended": (2, "$T"),
+    "split": (3, "$T"),
 }
 _DTYPES = {dtype.name: dtype for dtype in semantics.ANY}
 _CALL = re.compile(rf"\b\w+_(?:{'|'.join(_DTYPES)})(?=\()")
@@ -190,8 +202,8 @@ def _define(name: str, dialect: Dialect) -> str:
 def _bodies(dtype: DType, dialect: Dialect) -> dict[str, str]:
     if dtype.is_float:
         widens = dialect.doubles and dtype is dtypes.f32
-        fma = {} if dialect.fuses else {"fma": _WIDENED_FMA if widens else _SPLIT_FMA}
-        return _FLOAT | fma | ({} if dialect.divides else _REFINED)
+        fma = {} if dialect.fuses else {"fma": _WIDENED_FMA if widens else _SCALED_FMA}
+        return _FLOAT | {"split": _SPLIT_FMA} | fma | ({} if dialect.divides else _REFINED)
     if not dtype.is_integer:
         return _BOOL
     if dtype.bits == 64:

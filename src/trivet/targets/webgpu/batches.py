@@ -70,13 +70,9 @@ class Batch:
             self._commands += [Copy(target, source) for source, target in changed]
 
     def _check(self, launch: Launch, pooled: int) -> None:
-        size, most = max([pooled, *(x.size for x in launch.buffers)]), self._queue.binding_bytes
-        if size > most:
-            raise ResourceError(
-                f"kernel '{launch.kernel.name}' needs a buffer of {size:,} bytes, and this WebGPU "
-                f"adapter binds at most {most:,}.\n"
-                f"Fix: pass smaller inputs, or use another adapter or target."
-            )
+        self._queue.check_binding(
+            launch.kernel.name, max([pooled, *(x.size for x in launch.buffers)])
+        )
         if launch.grid > _MOST_WORKGROUPS:
             raise ResourceError(
                 f"kernel '{launch.kernel.name}' needs {launch.grid:,} workgroups, and WebGPU runs "

@@ -7,9 +7,11 @@ import threading
 from collections.abc import Sequence
 from typing import Any
 
-from trivet.ir import dtypes
+from trivet.errors import UnsupportedError
+from trivet.ir import dims, dtypes
 from trivet.ir.dtypes import Array
-from trivet.kir.nodes import Kernel
+from trivet.kir import flow, nodes
+from trivet.kir.nodes import Buffer, Expr, Kernel
 from trivet.plan.isa import Isa
 from trivet.targets.gpu.device import ARCHITECTURE, Launch, Span
 from trivet.targets.webgpu import LIMITS, adapters
@@ -34,9 +36,9 @@ class WebGpu:
                 allowed["max-compute-workgroup-size-x"],
             ),
             shared_bytes=allowed["max-compute-workgroup-storage-size"],
-            buffer_bytes=queue.binding_bytes,
-            dtypes=LIMITS.dtypes if dialect.doubles else LIMITS.dtypes - {dtypes.f64},
+            buffer_bytes=None,
         )
+        """`load` answers for dtypes and sizes of buffers, as a model is not at fault for those."""
 
     def allocate(self, size: int) -> Any:
         with self.queue.turn(f"set aside {size:,} bytes"):
@@ -47,6 +49,16 @@ class WebGpu:
             self.queue.run([(span, data)])
 
     def load(self, kernels: Sequence[Kernel]) -> Code:
+        for kernel in kernels:
+            for buffer in kernel.buffers:
+                self.queue.check_binding(
+                    kernel.name, dims.bounds(buffer.length)[0] * buffer.dtype.size
+                )
+            if not self.dialect.doubles and _has_doubles(kernel):
+                raise UnsupportedError(
+                    f"kernel '{kernel.name}' computes in f64, which the WebGPU adapter "
+                    f"'{self.name}' lacks.\nFix: convert to f32, or use another adapter or target."
+                )
         with self.queue.turn("compile"):
             programs = {x: Program(x, self.queue.device, self.dialect) for x in kernels}
         return Code(self, programs)
@@ -67,6 +79,13 @@ class Code:
         with queue.turn("prepare a run"):
             pipelines = [self._programs[x.kernel].pipeline(x.scalars) for x in launches]
             return Batch(queue, uploads, launches, pipelines, downloads, turns)
+
+
+def _has_doubles(kernel: Kernel) -> bool:
+    body = nodes.walk(kernel.body)
+    values = [x for part in body for x in (flow.defined(part), *flow.values_used(part))]
+    typed = [*kernel.buffers, *kernel.shared, *kernel.locals]
+    return any(x.dtype is dtypes.f64 for x in (*typed, *values) if isinstance(x, Buffer | Expr))
 
 
 def opened() -> WebGpu:

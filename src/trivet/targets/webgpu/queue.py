@@ -18,6 +18,7 @@ from trivet.targets.webgpu.adapters import guarded
 
 _WORD = 4
 """Copies are of whole words."""
+_MAPPED_STEP = 8
 _MOST_INDEXED = 1 << 31
 
 
@@ -39,14 +40,22 @@ Transfer: TypeAlias = tuple[Span, Array]
 class Queue:
     def __init__(self, device: Any) -> None:
         self.device = device
-        self.binding_bytes = min(device.limits["max-storage-buffer-binding-size"], _MOST_INDEXED)
         self._lock, self._process = threading.Lock(), os.getpid()
         self._promises: list[Any] = []
         """The driver calls back even after an interrupted wait, so its promise must live on."""
 
+    def check_binding(self, kernel: str, size: float) -> None:
+        most = min(self.device.limits["max-storage-buffer-binding-size"], _MOST_INDEXED)
+        if size > most:
+            raise ResourceError(
+                f"kernel '{kernel}' needs a tensor of {size:,} bytes, and this WebGPU adapter "
+                f"binds at most {most:,}.\n"
+                f"Fix: pass smaller inputs if it grows with them, or use another adapter or target."
+            )
+
     @contextmanager
     def turn(self, action: str) -> Iterator[None]:
-        """The other methods are called within one."""
+        """`buffer` and `run` are called within one."""
         if os.getpid() != self._process:
             raise ResourceError(
                 "WebGPU was in use before this process was forked, and its driver cannot be "
@@ -74,7 +83,7 @@ class Queue:
         sending, sent = self._staging(uploads, "MAP_WRITE|COPY_SRC")
         receiving, received = self._staging(downloads, "MAP_READ|COPY_DST")
         for place, (_, data) in zip(sent, uploads, strict=True):
-            whole = place.size - place.size % _WORD
+            whole = place.size - place.size % _MAPPED_STEP
             if whole:
                 sending.write_mapped(data[:whole], place.offset)
             if whole < place.size:

@@ -99,9 +99,10 @@ class Storage:
         array, dtype = self._arrays[buffer], buffer.dtype
         if _is_packed(buffer):
             word, shift = self._packing(dtype, index)
+            bits = f"({_word(value, dtype)} & {_mask(dtype)})"
             return [
                 f"atomicAnd(&{array.at(word)}, ~({_mask(dtype)} << {shift}));",
-                f"atomicOr(&{array.at(word)}, ({_word(value, dtype)} & {_mask(dtype)}) << {shift});",
+                f"atomicOr(&{array.at(word)}, {bits} << {shift});",
             ]
         if array.element == type_of(dtype):
             return [array.write(f"u32({index})", value)]
