@@ -31,7 +31,8 @@ class KernelFault(KernelError):
 
     def __init__(self, message: str, *parties: Party) -> None:
         super().__init__(message, *(party.statement for party in parties))
-        self.workgroup, self.lane = parties[0][:2] if parties else (None, None)
+        self.workgroup = parties[0].workgroup if parties else None
+        self.lane = parties[0].lane if parties else None
 
 
 class CheckFailed(Exception):
@@ -90,7 +91,7 @@ class Cohort:
     def _next_moment(self) -> Array:
         return np.full((1, 1, 1), (len(self._history) + 1) << self.party_bits)
 
-    def earliest(self, chosen: Array, *arrays: Array | int) -> tuple[Party, list[int]]:
+    def earliest(self, chosen: Array, *arrays: Array | float) -> tuple[Party, list[int]]:
         """The first chosen lane of the first workgroup with one, and what the arrays have there."""
         chosen, *spread = (x.swapaxes(0, 1) for x in np.broadcast_arrays(chosen, *arrays))
         slot, lane, _ = place = np.unravel_index(chosen.argmax(), chosen.shape)

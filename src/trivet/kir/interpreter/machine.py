@@ -162,7 +162,7 @@ class Machine:
             everyone = self._cohort.party.size
             if chosen is None:
                 return everyone
-            return int(chosen.sum()) * everyone // (chosen.shape[0] * chosen.shape[1])
+            return int(chosen.sum() * everyone // (chosen.shape[0] * chosen.shape[1]))
 
         moved = statement.value if isinstance(statement, nodes.Store) else None
         moved, lanes = getattr(statement, "result", moved), population(mask)
