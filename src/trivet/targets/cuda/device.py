@@ -9,13 +9,12 @@ from typing import Any
 from trivet.errors import ResourceError
 from trivet.ir.dtypes import Array
 from trivet.kir.nodes import Kernel
-from trivet.plan.isa import Isa
 from trivet.targets.cuda import LIMITS, ptx
 from trivet.targets.cuda.code import Code
 from trivet.targets.cuda.commands import Copy
 from trivet.targets.cuda.driver import UPDATE, Context, Stream, api, call
 from trivet.targets.cuda.memory import DeviceMemory, address
-from trivet.targets.gpu.device import ARCHITECTURE, LARGE_WORKGROUPS, Span
+from trivet.targets.gpu.device import Span, isa_of
 
 _OLDEST_DRIVER = 12000
 """CUDA 12.0, as the driver numbers it."""
@@ -23,7 +22,7 @@ _NAME_BYTES = 256
 
 
 class Gpu:
-    isa = Isa("cuda", ARCHITECTURE, frozenset({LARGE_WORKGROUPS}))
+    isa = isa_of("cuda")
     limits = LIMITS
 
     def __init__(self, device: Any) -> None:

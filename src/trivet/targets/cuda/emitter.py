@@ -78,7 +78,7 @@ class _Entry(Function):
 
     def __init__(self, writer: Writer, kernel: Kernel) -> None:
         super().__init__(writer)
-        self._kernel = kernel
+        self._kernel, self._fails = kernel, can_fail(kernel)
         self._starts: dict[Buffer, int] = {}
 
     def text(self, name: str) -> str:
@@ -94,7 +94,7 @@ class _Entry(Function):
         for scalar in kernel.scalars:
             parameters.append(f"i64 {(given := w.name())}")
             w.define(scalar, w.from_i64(given))
-        if can_fail(kernel):
+        if self._fails:
             parameters += ["ptr addrspace(1) %report", "i64 %launch"]
         for symbol, register in ((kernel.workgroup, "ctaid"), (kernel.lane, "tid")):
             number = w.call("i32", f"nvvm.read.ptx.sreg.{register}.x")
@@ -123,6 +123,13 @@ class _Entry(Function):
         size = buffer.dtype.size
         factors = [1] if isinstance(where, Expr) else [factor for _, factor in dims.terms(where)]
         return math.gcd(_WIDEST_ACCESS, self._starts.get(buffer, 0), *(n * size for n in factors))
+
+    def _load(self, buffer: Buffer, where: Dim | Expr, width: int, mask: Expr | None) -> str:
+        loaded = super()._load(buffer, where, width, mask)
+        if self._fails and buffer.access in (Access.LOCAL, Access.SHARED):
+            # LLVM would take unwritten scratch to be whatever passes the test of an index.
+            return self._w.value(f"freeze {type_name(Type(buffer.dtype, width))} {loaded}")
+        return loaded
 
     def _let(self, result: Type, op: str, operands: tuple[Expr, ...]) -> str:
         given = list(map(self._get, operands))

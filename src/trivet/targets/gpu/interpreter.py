@@ -11,13 +11,12 @@ from trivet.ir.dtypes import Array
 from trivet.kir.interpreter import CheckFailed, interpret
 from trivet.kir.limits import Limits
 from trivet.kir.nodes import Kernel
-from trivet.plan.isa import Isa
 from trivet.runtime.memory import out_of_memory
-from trivet.targets.gpu.device import ARCHITECTURE, LARGE_WORKGROUPS, Batch, Failure, Launch, Span
+from trivet.targets.gpu.device import Batch, Failure, Launch, Span, isa_of
 
 
 class Interpreter:
-    isa = Isa("interpreter", ARCHITECTURE, frozenset({LARGE_WORKGROUPS}))
+    isa = isa_of("interpreter")
     """The same features as CUDA, and so the same kernels."""
     limits = Limits("interpreter", lanes=1024, shared_bytes=1 << 20)
 
