@@ -1,7 +1,5 @@
 import pytest
-
-import trivet
-from trivet.targets import devices
+from support.webgpu import need_adapter
 
 TARGETS = ["interpreter", "cpu", "webgpu", pytest.param("cuda", marks=pytest.mark.cuda)]
 
@@ -10,8 +8,5 @@ TARGETS = ["interpreter", "cpu", "webgpu", pytest.param("cuda", marks=pytest.mar
 def target(request):
     """Each target that is there."""
     if request.param == "webgpu":
-        try:
-            devices.named("webgpu")
-        except trivet.ResourceError as error:
-            pytest.skip(str(error))
+        need_adapter()
     return request.param

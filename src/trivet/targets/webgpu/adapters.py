@@ -18,6 +18,8 @@ _OTHER_KIND = 2
 _CHOICE = "WGPUPY_WGPU_ADAPTER_NAME"
 """wgpu's own way to name an adapter."""
 _DOUBLES = {"shader-f64", "shader-int64"}
+_MESA_LANES = 16
+"""The most that its software driver runs in step."""
 
 _TURNS, _SAMPLES = 100_000, 64
 _TRIAL = """
@@ -86,6 +88,7 @@ def dialect_of(device: Any) -> Dialect:
         fuses=np.array_equal(errors, a.astype(np.float64) * b - a * b),
         divides=np.array_equal(quotients, a / b) and np.array_equal(roots, np.sqrt(a)),
         iterations=None if turns[0] == _TURNS else int(turns[0]),
+        padding=_MESA_LANES if "llvmpipe" in device.adapter.summary else 1,
     )
 
 

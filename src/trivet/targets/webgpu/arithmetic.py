@@ -119,7 +119,8 @@ _SCALED_FMA = """let size = max_$D(abs_$D(a), abs_$D(b));
     let first = abs_$D(a) == size;
     let larger = mul_$D(select(b, a, first), scale);
     let total = split_$D(larger, select(a, b, first), mul_$D(c, scale));
-    return mul_$D(total, select($T(1.0), $T(4.0), huge));"""
+    let restored = mul_$D(total, select($T(1.0), $T(4.0), huge));
+    return select(restored, c, finite_$D(size) & !finite_$D(c));"""
 # The product's rounding error, from halves that multiply exactly (Dekker), and the sum's (Knuth).
 _SPLIT_FMA = """let product = mul_$D(a, b);
     let high = vec2(head_$D(a), head_$D(b));

@@ -16,3 +16,5 @@ class Dialect(NamedTuple):
     """Whether `/` and `sqrt` round correctly."""
     iterations: int | None = None
     """How many turns the loops of one lane get in all, before the driver silently ends them."""
+    padding: int = 1
+    """A workgroup is filled to a multiple of this, by lanes that touch no memory but do loop."""

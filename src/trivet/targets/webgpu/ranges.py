@@ -14,7 +14,8 @@ Range: TypeAlias = tuple[int, int]
 Sources: TypeAlias = "Mapping[Symbol, list[Dim]]"
 """For a symbol, indices between the least and the greatest of which it lies."""
 
-_UNKNOWN = Symbol("data", dtypes.i64.lowest, dtypes.i64.highest)
+_ANY: Range = -(2**63), 2**63 - 1
+_UNKNOWN = Symbol("data", *_ANY)
 _MOST_UNROLLED = 8192
 """Statements of one loop, past which a shader takes too long to compile."""
 
@@ -53,7 +54,7 @@ class Ranges:
     def _find(self, dim: dims.Polynomial) -> Range:
         if isinstance(dim, Symbol):
             ends = [end for source in self._sources.get(dim, ()) for end in self.of(source)]
-            ends = ends or [dtypes.i64.lowest, dtypes.i64.highest]
+            ends = ends or [*_ANY]
             low = min(ends) if dim.low is None else max(min(ends), dim.low)
             high = max(ends) if dim.high is None else min(max(ends), self.of(dim.high)[1])
             return low, max(low, high)

@@ -93,6 +93,7 @@ class _Writer:
         self._variables: dict[nodes.Variable, str] = {}
         self._chained = _chained(kernel.body)
         self._barriers = _barriers(kernel)
+        self._padded = kernel.lanes % dialect.padding != 0
 
     def shader(self) -> Shader:
         kernel, storage, known = self._kernel, self._storage, self._indices.known
@@ -102,6 +103,8 @@ class _Writer:
         known[kernel.lane] = Number.of("i32(lane)", i32)
         self._add("let workgroup = place.y * extent.x + place.x;")
         self._add("if workgroup >= launch.grid { return; }", "zero = status.zero;")
+        if self._padded:
+            self._add(f"let padding = lane >= {kernel.lanes}u + zero;")
         self._add(*storage.locals())
         self._block(kernel.body)
         if self._dialect.iterations is not None:
@@ -148,6 +151,14 @@ class _Writer:
         yield
         self._variables, self._indices.known = variables, self._indices.known.parents
         self._add("}")
+
+    @contextmanager
+    def _repeating(self, opening: str) -> Iterator[None]:
+        """Padding lanes load zeros, and so could go on turning when the real ones are done."""
+        with self._braces(opening):
+            if self._padded:
+                self._add("if padding { break; }")
+            yield
 
     def _value(self, x: Expr) -> str:
         return self._values[x] if x.literal is None else literal(x.literal.item(), x.dtype)
@@ -203,7 +214,7 @@ class _Writer:
             case nodes.Loop():
                 self._loop(statement)
             case nodes.While(running, body):
-                with self._braces(f"while {self._variables[running]}"):
+                with self._repeating(f"while {self._variables[running]}"):
                     self._block(body)
             case nodes.If(condition, then, otherwise):
                 with self._braces(f"if {self._value(condition)}"):
@@ -237,7 +248,7 @@ class _Writer:
         if dtype is i64:
             done = f"le_i64({stop}, {counter})"
             step = f"{counter} = add_i64({counter}, {literal(1, i64)});"
-        with self._braces("loop"):
+        with self._repeating("loop"):
             for _ in range(self._unrolling if is_innermost(loop) else 1):
                 self._add(f"if {done} {{ break; }}")
                 with self._braces(""):
