@@ -26,6 +26,7 @@ ELSEWHERE = {
     "winograd": "a pass makes it, after the transforms",
     "at_points": "it is a part of winograd",
     "from_points": "it is a part of winograd",
+    **dict.fromkeys(("projection", "to_blocks", "paged_attention"), "only checkpoints make it"),
     "fused": "a pass makes it, after the transforms",
     "provided": "it takes the place of a node, after the transforms",
     "extension": "its definition has the rules",

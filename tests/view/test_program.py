@@ -179,7 +179,16 @@ def test_every_contract_but_those_that_passes_make_has_a_public_name():
     from trivet.ops import random  # noqa: F401
 
     own = {name for name, op in CONTRACTS.items() if type(op).__module__.startswith("trivet.")}
-    assert own - ENTRIES.keys() == {"fused", "provided", "winograd", "at_points", "from_points"}
+    assert own - ENTRIES.keys() == {
+        "fused",
+        "provided",
+        "winograd",
+        "at_points",
+        "projection",
+        "to_blocks",
+        "paged_attention",
+        "from_points",
+    }
 
 
 def test_the_manual_lists_every_op_with_its_attributes():

@@ -67,6 +67,8 @@ from trivet.ops.host import host
 from trivet.ops.indexing import gather, scatter, take, true_positions, update
 from trivet.ops.joins import concat, pad, spread
 from trivet.ops.loops import scan
+from trivet.ops.paged import paged_attention
+from trivet.ops.projections import look_up, project
 from trivet.ops.provided import provided
 from trivet.ops.reductions import (
     LOG_SUM,
@@ -159,6 +161,7 @@ __all__ = [
     "log2",
     "log10",
     "logistic",
+    "look_up",
     "matmul",
     "maximum",
     "mean",
@@ -171,7 +174,9 @@ __all__ = [
     "normalize",
     "not_equal",
     "pad",
+    "paged_attention",
     "power",
+    "project",
     "provided",
     "reduce",
     "reduce_window",
