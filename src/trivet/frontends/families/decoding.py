@@ -1,0 +1,110 @@
+"""What every model that generates text has in common: one step over a paged cache of keys."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from typing import Any, ClassVar
+
+from trivet import ops
+from trivet.frontends.checkpoints import Checkpoint
+from trivet.frontends.families.config import Config
+from trivet.frontends.families.layers import Ports, Weights, linear
+from trivet.ir.dtypes import DType, i32
+from trivet.ir.graph import Module, Value
+from trivet.ir.sizes import Sizes
+from trivet.ops.matrices import Matrix
+from trivet.ops.paged import cache_types, remember
+
+MOST_LAYERS = MOST_DEPTH = 4096
+"""Far above any model's. These two cost time before a tensor's shape can contradict them."""
+
+
+class Decoder(ABC):
+    """A front end, which gives the graph of one `Step`. A family fills in `read` and `logits`."""
+
+    defaults: ClassVar[Mapping[str, Any]] = {}
+    """What transformers takes for the keys that a config leaves out."""
+
+    layers: int
+    heads: int
+    """Of keys and values."""
+    depth: int
+    """Of one head."""
+    vocabulary: int
+    context: int
+    tied: bool
+    """Whether the table of embeddings is also the last layer."""
+
+    def __init__(self, checkpoint: Checkpoint, config: Config, cache_dtype: DType) -> None:
+        self.checkpoint, self.cache_dtype = checkpoint, cache_dtype
+        self.family: str = config.values["model_type"]
+        config.expect(is_causal=True, add_cross_attention=False, per_layer_config={})
+        self.read(config.over(self.defaults))
+
+    @property
+    def role(self) -> str:
+        """All that decides the graph, besides the checkpoint."""
+        return f"decoder with a cache of {self.cache_dtype}"
+
+    @abstractmethod
+    def read(self, config: Config) -> None:
+        """Sets the attributes above, and refuses a config that `logits` would not be true to."""
+
+    @abstractmethod
+    def logits(self, step: Step, weights: Weights) -> Value:
+        """Of the wanted tokens."""
+
+    def __call__(self, sizes: Sizes) -> Module:
+        with Ports(sizes) as ports:
+            step = Step(ports, self)
+            logits = self.logits(step, Weights(self.checkpoint))
+            return ports.module({"logits": logits}, step.caches)
+
+    def embedded(self, table: Weights, step: Step, width: int) -> tuple[Value, Matrix]:
+        """The tokens' rows, and the table for `scores`."""
+        matrix = table.matrix(self.vocabulary, width)
+        with table.at():
+            return ops.look_up(matrix, step.tokens), matrix
+
+    def scores(self, head: Weights, x: Value, table: Matrix) -> Value:
+        if not self.tied:
+            return linear(head, x, self.vocabulary)
+        with head.at():
+            return ops.project(x, table)
+
+
+class Step:
+    """The inputs of one call, in which the tokens of any number of sequences lie side by side."""
+
+    def __init__(self, ports: Ports, decoder: Decoder) -> None:
+        self.tokens = ports.named("tokens", i32, "tokens")
+        self.positions = ports.named("positions", i32, "tokens")
+        owners = ports.named("owners", i32, "tokens")
+        self._place = self.positions, owners, ports.named("tables", i32, "sequences", "width")
+        self._wanted, self._last = ports.named("wanted", i32, "rows"), decoder.layers - 1
+        types = cache_types(1, decoder.heads, decoder.depth, decoder.cache_dtype)
+        self.caches = {
+            name: ports.named(name, type.dtype, "pages", *type.shape[1:])
+            for layer in range(decoder.layers)
+            for name, type in zip(_cache_names(layer), types, strict=True)
+        }
+
+    def attend(
+        self, layer: int, q: Value, k: Value, v: Value, scale: float, window: int = 0
+    ) -> Value:
+        """Of `[tokens, heads, depth]` each. It adds to the cache, and gives the `needed` rows."""
+        (tokens, heads, depth), (keys, values) = k.shape, _cache_names(layer)
+        caches = remember((self.caches[keys], self.caches[values]), k, v, self._place)
+        self.caches[keys], self.caches[values] = caches
+        shared = ops.reshape(q, (tokens, heads, q.shape[1] // heads, depth))
+        mixed = ops.paged_attention(shared, caches, self._place, scale=scale, window=window)
+        return self.needed(layer, ops.reshape(mixed, (tokens, q.shape[1] * depth)))
+
+    def needed(self, layer: int, x: Value) -> Value:
+        """The rows that matter after a layer's attention. After the last, only the wanted do."""
+        return ops.take(x, self._wanted, 0) if layer == self._last else x
+
+
+def _cache_names(layer: int) -> tuple[str, str]:
+    return f"keys.{layer}", f"values.{layer}"
