@@ -1,0 +1,172 @@
+"""A checkpoint's tokenizer, as generation needs it."""
+
+from __future__ import annotations
+
+import re
+import secrets
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING
+
+from trivet.errors import InputError, ModelError
+
+if TYPE_CHECKING:
+    from tokenizers import CompiledTokenizer
+
+    from trivet.frontends.checkpoints import Checkpoint
+    from trivet.llm.text.recipes import Recipe
+
+MARKS = frozenset({"<think>", "</think>", "<tool_call>", "</tool_call>", "[TOOL_CALLS]", "[ARGS]"})
+"""These give a reply its parts. They stay in decoded text even where they are control tokens."""
+
+_PRINTABLE = [*range(33, 127), *range(161, 173), *range(174, 256)]
+_BYTE_OF = {chr(byte): byte for byte in _PRINTABLE} | {
+    chr(256 + n): byte for n, byte in enumerate(sorted({*range(256)} - {*_PRINTABLE}))
+}
+"""The alphabet in which byte-level vocabularies are written."""
+_FALLBACK = re.compile(r"<0x([0-9A-Fa-f]{2})>")
+
+
+def tokenizer_of(checkpoint: Checkpoint) -> Tokenizer:
+    from trivet.llm.text.recipes import recipe_of
+
+    given = checkpoint.generation.get("eos_token_id")
+    given = checkpoint.config.get("eos_token_id") if given is None else given
+    ends = [n for n in (given if isinstance(given, list) else [given]) if isinstance(n, int)]
+    try:
+        return Tokenizer(checkpoint.name, recipe_of(checkpoint), ends)
+    except (ValueError, TypeError, LookupError, AttributeError, OverflowError) as error:
+        raise ModelError(
+            f"the tokenizer of {checkpoint.name} is damaged: {str(error)[:300]}.\n"
+            f"Fix: fetch or convert the model again."
+        ) from None
+
+
+class Tokenizer:
+    """With no recipe, it encodes nothing and every token decodes to nothing."""
+
+    def __init__(self, name: str, recipe: Recipe | None, ends: Iterable[int] = ()) -> None:
+        self.name, self.ends = name, frozenset(ends)
+        self.roles = dict(recipe.roles) if recipe else {}
+        self.size = 0
+        self.controls: dict[int, str] = {}
+        """The text of each control token."""
+        self._library: CompiledTokenizer | None = None
+        self._bytes: dict[int, bytes] = {}
+        if recipe is not None:
+            self._compile(recipe)
+
+    def _compile(self, recipe: Recipe) -> None:
+        from tokenizers import AddedToken
+
+        draft, self._secret = recipe.draft, secrets.token_hex(12)
+        special = [token for token in recipe.added if token.special]
+        # The library matches all control tokens or none. A second name for each, which no text
+        # can guess, lets one text hold both real ones and their look-alikes.
+        self._aliases = {x.content: f"<{self._secret}:{n}>" for n, x in enumerate(special)}
+        draft.add_tokens(
+            [
+                AddedToken(alias, lstrip=x.lstrip, rstrip=x.rstrip, normalized=x.normalized)
+                for x, alias in zip(special, self._aliases.values(), strict=True)
+            ]
+        )
+        draft.padding = draft.truncation = None
+        self._library = library = draft.compile()
+        added = library.added_tokens
+        self.controls = {n: x.content for n, x in added.items() if x.content in self._aliases}
+        self._originals = {
+            library.token_to_id(self._aliases[text]): n for n, text in self.controls.items()
+        }
+        self.size = library.get_vocab_size() - len(self._originals)
+        self.ends |= {n for n in map(library.token_to_id, recipe.ends) if n is not None}
+        choices = "|".join(map(re.escape, sorted(self._aliases, key=len, reverse=True)))
+        self._control = re.compile(choices or "(?!)")
+        self._control_start = re.compile(f"(?={self._control.pattern}).", re.DOTALL)
+        decoder = draft.decoder.__getstate__() if draft.decoder else b""
+        self._byte_level, self._falls_back = b'"ByteLevel"' in decoder, b'"ByteFallback"' in decoder
+        if self._byte_level:
+            self._bytes = {
+                n: x.content.encode() for n, x in added.items() if n not in self._originals
+            }
+        self._bytes |= {n: x.encode() if x in MARKS else b"" for n, x in self.controls.items()}
+
+    def encode(self, text: str, special: bool = True) -> list[int]:
+        """`special` adds what the model wants around a text, such as its first token."""
+        return self._encoded(text, special, literally=False)
+
+    def encode_literal(self, text: str) -> list[int]:
+        """What looks like a control token stays text."""
+        return self._encoded(text, False, literally=True)
+
+    def quoted(self, text: str) -> str:
+        """A text whose look-alikes of control tokens `encode_marked` will leave as text."""
+        if self._library is None:
+            return text
+        return self._control_start.sub(rf"\g<0>{self._secret}", text)
+
+    def encode_marked(self, text: str) -> list[int]:
+        """For a text of control tokens and `quoted` parts. Nothing is added around it."""
+        if self._library is None:
+            raise self.lack()
+        parts = text.split(self._secret)
+        aliased = "".join(self._control.sub(lambda x: self._aliases[x[0]], part) for part in parts)
+        return [self._originals.get(n, n) for n in self.encode_literal(aliased)]
+
+    def _encoded(self, text: str, special: bool, literally: bool) -> list[int]:
+        if self._library is None:
+            raise self.lack()
+        try:
+            text.encode()
+        except UnicodeEncodeError as error:
+            raise InputError(
+                f"the text holds {text[error.start]!a}, which is half of a surrogate pair.\n"
+                f"Fix: pass valid Unicode."
+            ) from None
+        try:
+            return self._library.encode(
+                text, add_special_tokens=special, encode_special_tokens=literally
+            ).ids
+        except ValueError as error:
+            raise InputError(
+                f"the tokenizer of {self.name} cannot encode this text: {error}.\n"
+                f"Fix: keep to what its vocabulary has."
+            ) from None
+
+    def decode(self, ids: Sequence[int]) -> str:
+        """Without control tokens. Bytes that make no character become U+FFFD."""
+        shown = [n for n in ids if self.token_bytes(n)]
+        pieces = [*map(self.opening_bytes, shown[:1]), *map(self.token_bytes, shown[1:])]
+        return b"".join(pieces).decode(errors="replace")
+
+    def token_bytes(self, token: int) -> bytes:
+        """What a token adds to a text. That is nothing for a control token or an unknown one."""
+        if (known := self._bytes.get(token)) is None:
+            known = self._bytes[token] = self._spelled(token)
+        return known
+
+    def opening_bytes(self, token: int) -> bytes:
+        """What it adds as the first of a text, where SentencePiece drops the space that it put."""
+        usual = self.token_bytes(token)
+        if self._library is None or self._byte_level or not usual.startswith(b" "):
+            return usual
+        return self._library.decode([token], skip_special_tokens=False).encode()
+
+    def _spelled(self, token: int) -> bytes:
+        if self._library is None or token < 0 or token in self._originals:
+            return b""
+        if (piece := self._library.id_to_token(token)) is None:
+            return b""
+        if self._byte_level:
+            try:
+                return bytes([_BYTE_OF[character] for character in piece])
+            except KeyError:
+                return piece.encode()
+        if self._falls_back and (byte := _FALLBACK.fullmatch(piece)):
+            return bytes.fromhex(byte[1])
+        once, twice = (self._library.decode([token] * n) for n in (1, 2))
+        return twice[len(once) :].encode()
+
+    def lack(self) -> InputError:
+        return InputError(
+            f"{self.name} has no tokenizer, so it takes only lists of tokens.\n"
+            f"Fix: pass token ids, or put the model's tokenizer.json beside its weights."
+        )
