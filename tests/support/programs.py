@@ -19,7 +19,7 @@ from trivet.targets.cpu import isas
 from trivet.targets.cpu.compiler import build_executable
 from trivet.targets.cpu.tiers import TIERS
 
-DOTTED = tuple(tier.name for tier in TIERS if len(tier.providers) == 1)
+DOTTED = tuple(tier.name for tier in TIERS if len(tier.providers) == 2)
 """The tiers that only multiply bytes."""
 TUNED = tuple(tier.name for tier in TIERS if tier is not generic.TIER and tier.name not in DOTTED)
 MACHINES = (*TUNED, *(["sse2"] if isas.host().architecture == isas.X86 else []))

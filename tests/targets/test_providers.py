@@ -345,7 +345,9 @@ def test_tuned_providers_give_the_generic_bits(family, seed):
 
 def test_every_tuned_provider_has_a_family():
     tuned = {p.name for tier in TIERS if tier.name in TUNED for p in tier.providers}
-    assert tuned == {f"{tier}.{kind}" for tier in TUNED for _, kind in FAMILIES.values() if kind}
+    kinds = {kind for _, kind in FAMILIES.values() if kind}
+    kinds |= {"blocks", "paged", "projections"}  # in test_stored_matrices.py
+    assert tuned == {f"{tier}.{kind}" for tier in TUNED for kind in kinds}
 
 
 @pytest.mark.parametrize("machine", TUNED)

@@ -152,6 +152,10 @@ class KernelBuilder:
             return value
         return self._let(Type(dtype, value.width), "bitcast", value)
 
+    def widen_half(self, bits: Expr) -> Expr:
+        """The f32 for the u16 bits of an f16. It is for machines that have the instruction."""
+        return self._let(Type(dtypes.f32, bits.width), "widen_half", bits)
+
     def regroup(self, value: Expr, dtype: DType) -> Expr:
         """The same bytes as elements of another size, the lowest byte first."""
         if value.dtype is dtype:

@@ -190,7 +190,7 @@ OPS = {
     "le": Op(2, ANY, np.less_equal, compares=True),
     **{name: Op(3, frozenset({dtypes.i32}), dot) for name, dot in DOTS.items()},
 }
-"""Beside these, a `Let` may be a `select`, `cast`, `bitcast` or `any`, which mix types."""
+"""A `Let` may also be a `select`, `cast`, `bitcast`, `widen_half` or `any`, which mix types."""
 
 
 def evaluate(op: str, operands: list[Array], dtype: DType) -> Array:
@@ -202,6 +202,8 @@ def evaluate(op: str, operands: list[Array], dtype: DType) -> Array:
             return np.asarray(operands[0].any(-1, keepdims=True))
         if op == "cast":
             return cast(operands[0], dtype)
+        if op == "widen_half":
+            return operands[0].view(np.float16).astype(np.float32)
         if op == "bitcast":
             return operands[0].view(dtype.numpy)
         return np.asarray(OPS[op].evaluate(*operands))

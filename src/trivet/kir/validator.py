@@ -180,6 +180,8 @@ class _Checker:
             self._typed(first, Type(dtypes.boolean, first.width if op == "any" else result.width))
             for choice in operands[1:]:
                 self._typed(choice, result.type)
+        elif op == "widen_half":
+            self._typed(first, Type(dtypes.u16, result.width))
         elif op == "bitcast":
             fits = first.dtype.bits * first.width == result.dtype.bits * result.width
             if not fits or dtypes.boolean in (first.dtype, result.dtype):

@@ -120,7 +120,7 @@ class Projection(Lowered):
             for group in range(record.groups):
                 exact = entry(record.start(group))
                 for quad in record.quads(group):
-                    left, right = entry(quad), codes(words, quad)
+                    left, right = entry(quad), codes(words.__getitem__, len(words), quad)
                     for shift in range(0, 32, 8):
                         exact += (left << 24 - shift >> 24) * (right >> shift & 0xFF)
                 scale, offset = self.factors(node, read, block * BLOCK + group * record.group)
@@ -136,11 +136,11 @@ class Projection(Lowered):
 projection = Projection("projection")
 
 
-def codes(words: Sequence[Expr], quad: int) -> Expr:
+def codes(words: Callable[[int], Expr], bits: int, quad: int) -> Expr:
     """Four codes, a byte each, from the words of their block."""
     parts = []
-    for word, shift, width, place in fields(len(words), quad):
-        part = words[word]
+    for word, shift, width, place in fields(bits, quad):
+        part = words(word)
         if shift != place:
             part = part >> shift - place if shift > place else part << place - shift
         parts.append(part if width == 8 else part & each_byte(width) << place)

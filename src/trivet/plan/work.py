@@ -8,8 +8,9 @@ from dataclasses import dataclass
 from trivet import ops
 from trivet.ir import dims
 from trivet.ir.dims import Dim
-from trivet.ir.dtypes import DType
+from trivet.ir.dtypes import DType, i32
 from trivet.ir.graph import Graph, Node, Value
+from trivet.ops.projections import projection
 from trivet.passes.groups import LIGHT
 from trivet.passes.rewriter import decompose
 from trivet.plan.steps import Launch
@@ -33,6 +34,9 @@ def work_of(launch: Launch) -> Work:
         if isinstance(node.op, ops.Contraction):
             operations += 2 * node.output.type.count * dims.product(node.op.product(node).depth)
             dtype = node.output.dtype
+        elif node.op is projection:
+            operations += 2 * node.output.type.count * projection.depth(node)
+            dtype = i32 if node["bits"] else node.output.dtype
     return Work(operations, dtype, _traffic(launch))
 
 

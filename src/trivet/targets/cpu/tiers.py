@@ -8,18 +8,23 @@ from functools import partial
 from trivet import ops
 from trivet.ir import dtypes
 from trivet.kir import semantics
+from trivet.ops.blocks import to_blocks
 from trivet.ops.contractions import integer_dot
 from trivet.ops.convolutions import integer_conv
+from trivet.ops.projections import projection
 from trivet.plan.providers import Isa, Provider, Tier
 from trivet.targets import generic
 from trivet.targets.cpu.isas import ISAS
 from trivet.targets.cpu.kernels import (
     attention,
+    blocks,
     columns,
     contraction,
     narrow_columns,
+    paged,
     patches,
     pixels,
+    projections,
     rows,
     stencils,
     transposes,
@@ -38,6 +43,24 @@ def _tier(precedence: int, isa: Isa, unit: VectorUnit) -> Tier:
             partial(attention.build, unit),
             dtypes=floats,
             scratch="one head's keys and values, and a strip of scores",
+        ),
+        provider(
+            f"{unit.name}.paged",
+            {ops.paged_attention: 1},
+            partial(paged.build, unit),
+            partial(paged.objection, unit),
+            scratch="the scores of a few tokens",
+        ),
+        provider(
+            f"{unit.name}.projections",
+            {projection: 1},
+            partial(projections.build, unit),
+            projections.objection,
+            weights="as stored",
+            scratch="a band's totals, and one block of weights in f32",
+        ),
+        provider(
+            f"{unit.name}.blocks", {to_blocks: 1}, partial(blocks.build, unit), blocks.objection
         ),
         provider(
             f"{unit.name}.pixels",
@@ -118,7 +141,7 @@ def _tier(precedence: int, isa: Isa, unit: VectorUnit) -> Tier:
 
 def _dot_tier(precedence: int, isa: Isa, unit: VectorUnit) -> Tier:
     """For an extension that only multiplies bytes. All else falls to the tier below."""
-    provider = Provider(
+    tiles = Provider(
         f"{isa.name}.tiles",
         {integer_dot: 1, integer_conv: 1},
         partial(contraction.build, unit),
@@ -127,7 +150,16 @@ def _dot_tier(precedence: int, isa: Isa, unit: VectorUnit) -> Tier:
         weights="panels of words",
         scratch="a band's totals and window",
     )
-    return Tier(isa.architecture, precedence, isa.name, isa.features, (provider,))
+    coded = Provider(
+        f"{isa.name}.projections",
+        {projection: 1},
+        partial(projections.build, unit),
+        projections.objection_to_floats,
+        features=isa.features,
+        weights="as stored",
+        scratch="a band's totals",
+    )
+    return Tier(isa.architecture, precedence, isa.name, isa.features, (tiles, coded))
 
 
 _PAIRS = ("dot_u8_saturating", "dot_i16")

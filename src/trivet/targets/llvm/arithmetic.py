@@ -54,6 +54,10 @@ def arithmetic(w: Writer, op: str, type: Type, result: Type, operands: list[str]
             return _cast(w, type, result, a)
         case "bitcast":
             return w.value(f"bitcast {name} {a} to {type_name(result)}")
+        case "widen_half":
+            half = name.replace("i16", "half")
+            halves = w.value(f"bitcast {name} {a} to {half}")
+            return w.value(f"fpext {half} {halves} to {type_name(result)}")
         case "any":
             return w.call("i1", f"vector.reduce.or.{suffix(type)}", (name, a))
         case "neg":

@@ -38,7 +38,7 @@ def build(unit: VectorUnit, query: Query) -> Lowering:
     return _Attention(unit, query).build()
 
 
-def _greater(a: Expr, b: Expr) -> Expr:
+def greater(a: Expr, b: Expr) -> Expr:
     """Skips a NaN in `b`, which reaches the sum by its own exponential all the same."""
     return a.builder.select(a < b, b, a)
 
@@ -217,7 +217,7 @@ class _Attention:
                     score += site.read(bias, (*self.head, self.top + row, first + site.lane))
                 score = score if site.mask is None else k.select(site.mask, score, -math.inf)
                 k.store(self.scores, row * self.stride + first, score)
-                most = _greater(most, score)
+                most = greater(most, score)
             k.store(self.per_row, row * width, most)
 
     def _weigh(self) -> None:
@@ -226,7 +226,7 @@ class _Attention:
         # Each stage has a loop of its own, so that one row's last steps overlap the next's first.
         with k.loop(0, self.height, "row") as row:
             lanes = k.load(per_row, row * width, width)
-            k.store(per_row, row * width, across(k, [lanes], _greater))
+            k.store(per_row, row * width, across(k, [lanes], greater))
         with k.loop(0, self.height, "row") as row:
             most = k.load(per_row, row * width)
 

@@ -6,6 +6,7 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 from trivet.ir import dims
@@ -176,14 +177,14 @@ class Accumulators:
         k = self._k
         with k.loop(steps[0] // grain, steps[1] // grain, "turn") as turn:
             for step in (turn * grain + n for n in range(grain)):
-                self._step(left, panel, step)
+                self.step(left, panel, step)
             for buffer, start, pace, lines in streams:
                 count = max(math.ceil(lines * grain), 1)
                 for n in range(count):
                     at = start + turn * grain * pace + n * (grain * pace // count)
                     k.prefetch(buffer, at, soon=False)
 
-    def _step(self, left: Sequence[Callable[[Dim], Expr]], panel: Panel, step: Dim) -> None:
+    def step(self, left: Sequence[Callable[[Dim], Expr]], panel: Panel, step: Dim) -> None:
         k, tile = self._k, self._tile
         right = [panel(step, n) for n in range(tile.vectors)]
         for word, sums in zip(left, self._sums, strict=True):
@@ -197,10 +198,14 @@ class Accumulators:
         if block == 0:
             self._store(totals, offset, stride, lambda at: 0)
             return
+        held = partial(k.load, totals, width=self._tile.width)
+        if isinstance(block, int):
+            self._store(totals, offset, stride, held)
+            return
         with k.when(k.index(block).equals(0)):
             self._store(totals, offset, stride, lambda at: 0)
         with k.otherwise():
-            self._store(totals, offset, stride, lambda at: k.load(totals, at, self._tile.width))
+            self._store(totals, offset, stride, held)
 
     def _store(
         self, totals: Buffer, offset: Dim, stride: Dim, before: Callable[[Dim], Expr | float]
