@@ -46,22 +46,22 @@ def _compile(supply: Supply, request: Request | None, shared: Sequence[Array]) -
         return compiler.compile_for(frontend, isa, *request, keeper, supply.settings)
 
     if source and supply.folder and isa:
-        known, shelf = source.key(), shelving.shelve_outline(source, supply.folder)
+        known, shelf = source.key(), shelving.shelf_of(source, supply.folder)
         if known is None and (found := supply.find(request)) is not None:
             return found
         compiled = shelving.shelve(source, shelf, isa, compile, spare, usual=request is None)
     else:
         compiled = compile(spare)
         if source is not None:
-            source.outline()
-            source.files.confirm()
+            source.learn(None)
+            source.confirm()
     supply.compilations += compiled.plan.target != "reference" and not compiled.plan.deferred
     return compiled
 
 
 def _refusal(supply: Supply, request: Request | None, reason: str) -> ResourceError:
     if supply.source is not None:
-        supply.source.files.check_beside()
+        supply.source.check_files()
     what, example = "this model", ""
     if request is not None:
         given = ", ".join(f"{name!r} is {shape}" for name, shape in request[0].items())

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from trivet.api.compiler import Frontend, import_for, import_usual, signature_of
-from trivet.api.source import Source
+from trivet.api.origin import Origin
 from trivet.api.variant import Arrays
 from trivet.errors import InputError, ModelError
 from trivet.ir.graph import Misfit, Module, NeedsCall
@@ -50,19 +50,19 @@ def frontend_of(program: Program) -> Frontend:
             "a nested program cannot be loaded by itself.\nFix: load the outermost program."
         )
     # The cache knows a model's file, and may well have its code.
-    return shown.frontend if isinstance(shown.frontend, Source) else shown
+    return shown.frontend if isinstance(shown.frontend, Origin) else shown
 
 
 @contextmanager
 def importing(frontend: Frontend) -> Iterator[None]:
-    if not isinstance(frontend, Source):  # the user's own code may wait for other threads
+    if not isinstance(frontend, Origin):  # the user's own code may wait for other threads
         with default_float_mode():
             yield
         return
     with compiling(), default_float_mode():
         try:
             yield
-            frontend.files.confirm()
+            frontend.confirm()
         finally:
             frontend.release()
 

@@ -6,8 +6,8 @@ import logging
 from collections.abc import Callable, Iterable, Sequence
 from functools import cache
 
+from trivet.api.origin import Origin
 from trivet.api.shelf import Shelf
-from trivet.api.source import Source
 from trivet.api.variant import Compiled
 from trivet.errors import ResourceError
 from trivet.ir.dtypes import Array
@@ -18,20 +18,15 @@ from trivet.runtime.cache.encoding import encode
 from trivet.runtime.cache.folder import USUAL, Folder
 
 
-def shelve_outline(source: Source, folder: Folder) -> Shelf:
-    """Parses the model if it must, to learn its key."""
-    outline = source.outline()
-    if folder.read(source.outline_name) is None:
-        source.files.main.confirm()
-        write(folder, source.outline_name, outline)
-        upkeep.trim(folder)
+def shelf_of(source: Origin, folder: Folder) -> Shelf:
+    source.learn(folder)
     key = source.key()
     assert key is not None
     return Shelf(folder, key)
 
 
 def shelve(
-    source: Source,
+    source: Origin,
     shelf: Shelf,
     isa: Isa,
     compile: Callable[[Keeper], Compiled],
@@ -55,7 +50,7 @@ def shelve(
 
     try:
         compiled = compile(keeper)
-        source.files.confirm()
+        source.confirm()
         if places is not None:
             name = shelf.name(isa, USUAL) if usual else shelf.special_name(isa, compiled.interface)
             write(folder, name, map(encode, _sections(compiled, places)))

@@ -45,7 +45,7 @@ def ship(
         )
     with compiling():
         requests = list(_distinct(source, examples))
-        shelf = shelving.shelve_outline(source, folder)
+        shelf = shelving.shelf_of(source, folder)
         for isa in isas:
             make = partial(compiler.compile_usual, source, isa, settings=settings)
             usual = shelf.usual(isa) or shelving.shelve(source, shelf, isa, make, usual=True)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
+from trivet.api.origin import Origin
 from trivet.frontends.contents import Held
 from trivet.frontends.files import Given, ModelFiles
 from trivet.frontends.tosa.levels import DEFAULT_LEVEL, level_named
@@ -20,32 +21,45 @@ if TYPE_CHECKING:
     from trivet.runtime.description import Description
 
 
-class Source:
+class Source(Origin):
     def __init__(self, given: Given, folder: Folder | None, level: str | None = None) -> None:
         self.level = level_named(DEFAULT_LEVEL if level is None else level)
         self.files = ModelFiles(given, folder)
         self._outline: Sequence[bytes] | None = None
         """Encoded: the files beside the model that it names, and its description."""
-        self._use(folder)
+        self._start(folder)
 
-    def _use(self, folder: Folder | None) -> None:
-        self.folder = folder if edition.IMPORTED else None
+    def _start(self, folder: Folder | None) -> None:
+        self._use(folder, self.files.main.digest, self.level.name)
         self._parsed: Format | None = None
-        self.first_key = key_of(str(edition.IMPORTED), self.files.main.digest, self.level.name)
-        """That of the model's own file, which is all that is known before it has been parsed."""
-        self.outline_name = f"{self.first_key}.outline"
+        self._outline_name = f"{self.first_key}.outline"
 
     def __call__(self, sizes: Sizes) -> Module:
         return self._parser().module(sizes)
 
     def key(self) -> str | None:
-        """It stands for the model, its data and our source. None until the outline is known."""
         if self._outline is None and self.folder:
-            self._outline = self.folder.read(self.outline_name)
+            self._outline = self.folder.read(self._outline_name)
         if self._outline is None:
             return None
         beside = self.files.digests(decode(self._outline[0]))
         return key_of(self.first_key, *beside) if beside else self.first_key
+
+    def learn(self, folder: Folder | None) -> None:
+        outline = self.outline()
+        if folder is not None and folder.read(self._outline_name) is None:
+            from trivet.api import shelving
+            from trivet.runtime.cache import upkeep
+
+            self.files.main.confirm()
+            shelving.write(folder, self._outline_name, outline)
+            upkeep.trim(folder)
+
+    def confirm(self) -> None:
+        self.files.confirm()
+
+    def check_files(self) -> None:
+        self.files.check_beside()
 
     def outline(self) -> Sequence[bytes]:
         if self._outline is None:
@@ -66,7 +80,6 @@ class Source:
         return description
 
     def release(self, folder: Folder | None = None) -> None:
-        """Lets go of all that can be read again, or that the folder can hold instead."""
         self._parsed = None
         if folder is not None and isinstance(main := self.files.main, Held) and main.size >= LARGE:
             from trivet.api.stowing import stowed
@@ -85,4 +98,4 @@ class Source:
     def __setstate__(self, state: tuple[Any, ...]) -> None:
         self.files, self.level, outline, made_by = state
         self._outline = outline if made_by == edition.IMPORTED else None
-        self._use(chosen_folder())
+        self._start(chosen_folder())

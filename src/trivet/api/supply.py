@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
+from trivet.api.origin import Origin
 from trivet.api.shelf import Shelf
-from trivet.api.source import Source
 from trivet.api.variant import Arrays, Compiled, Variant
 from trivet.targets.cpu import isas
 
@@ -26,7 +26,7 @@ class Supply:
         self.isas = isas.runnable(settings.isa) if settings.target == "cpu" else []
         self.isa = self.isas[0] if self.isas else None
         """What is compiled for. It follows the usual variant, so that others share its weights."""
-        self.source = source = frontend if isinstance(frontend, Source) else None
+        self.source = source = frontend if isinstance(frontend, Origin) else None
         cached = self.isas and not settings.instrument and not settings.providers
         self.folder = source.folder if source and cached else None
         self.compilations = 0

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import mmap
 import os
 import stat
 import weakref
@@ -44,6 +45,9 @@ class Held:
         part = np.frombuffer(self.data, np.uint8, length, offset)
         return part.copy() if offset else part  # which aligns it
 
+    def mapped(self) -> NDArray[np.uint8]:
+        return self.read(0, self.size)
+
     def confirm(self) -> None:
         """They cannot change."""
 
@@ -60,9 +64,10 @@ class File:
     ) -> None:
         """With the hash and size `promised`, a file that lacks them fails only if it is read."""
         self._name, self._descriptor = repr(str(path)), -1
-        with _reading(self._name):
+        with reading(self._name):
             self._path, self._folder = path.absolute(), folder
         self._stamp: digests.Stamp | None = None
+        self._mapping: weakref.ref[mmap.mmap] | None = None
         if can_keep_open():
             with suppress(ModelError):
                 self._descriptor = self._open()
@@ -86,6 +91,18 @@ class File:
                     return content
         raise self._changed()
 
+    def mapped(self) -> NDArray[np.uint8]:
+        """All of it, with no copy. The mapping lasts for as long as some view of it does."""
+        if not self.size:
+            return self.read(0, 0)
+        with self._opened() as descriptor:
+            if digests.stamp_of(descriptor) != self._stamp:
+                self.confirm()
+            if (mapping := self._mapping and self._mapping()) is None:
+                mapping = mmap.mmap(descriptor, self.size, prot=mmap.PROT_READ)
+                self._mapping = weakref.ref(mapping)
+        return np.frombuffer(mapping, np.uint8)
+
     def confirm(self) -> None:
         """Hashes it again, which also sees a change that left its times as they were."""
         if self._hash(afresh=True)[0] != self.digest:
@@ -107,15 +124,15 @@ class File:
         return False
 
     def _open(self) -> int:
-        with _reading(self._name):
-            _check_plain(self._name, self._path, self._path.stat().st_mode)
+        with reading(self._name):
+            check_plain(self._name, self._path, self._path.stat().st_mode)
             return os.open(self._path, os.O_RDONLY | os.O_NONBLOCK)
 
     @contextmanager
     def _opened(self) -> Iterator[int]:
         descriptor = self._descriptor if self._descriptor >= 0 else self._open()
         try:
-            with _reading(self._name):
+            with reading(self._name):
                 yield descriptor
         finally:
             if descriptor != self._descriptor:
@@ -155,7 +172,7 @@ def _promised(path: Path, digest: str, size: int) -> File:
 
 
 @contextmanager
-def _reading(name: str) -> Iterator[None]:
+def reading(name: str) -> Iterator[None]:
     try:
         yield
     except (OSError, ValueError) as error:
@@ -163,7 +180,7 @@ def _reading(name: str) -> Iterator[None]:
         raise Unreadable(f"{name} cannot be read: {reason}.\nFix: check the path.") from None
 
 
-def _check_plain(name: str, path: Path, mode: int) -> None:
+def check_plain(name: str, path: Path, mode: int) -> None:
     if stat.S_ISDIR(mode):
         found = (file for file in path.glob("**/*") if file.suffix in (".onnx", ".tosa"))
         models = sorted(str(model.relative_to(path)) for model in found)

@@ -2,5 +2,6 @@
 
 from trivet.frontends.checkpoints.checkpoint import Checkpoint
 from trivet.frontends.checkpoints.opening import opened
+from trivet.frontends.checkpoints.places import Place, located
 
-__all__ = ["Checkpoint", "opened"]
+__all__ = ["Checkpoint", "Place", "located", "opened"]
