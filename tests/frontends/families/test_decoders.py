@@ -79,7 +79,9 @@ def test_a_cache_of_f16_is_close_and_has_a_role_of_its_own(tmp_path):
     assert runner.decoder.role != decoder(opened(folder)).role
 
 
-@pytest.mark.parametrize(("name", "prefix"), [("gpt2", "transformer."), ("llama 3, tied", "model.")])
+@pytest.mark.parametrize(
+    ("name", "prefix"), [("gpt2", "transformer."), ("llama 3, tied", "model.")]
+)
 def test_the_body_may_be_saved_without_its_prefix(name, prefix, tmp_path):
     case = case_of(name)
     tensors = {key.removeprefix(prefix): x for key, x in random_tensors(case["shapes"]).items()}

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from trivet import ops
 from trivet.errors import UnsupportedError
-from trivet.frontends.families.layers import Activation, Weights, along, linear
+from trivet.frontends.families.layers import Activation, Weights, along
 from trivet.ir.dims import Dim
 from trivet.ir.graph import Value
 from trivet.ops.matrices import Matrix
@@ -23,8 +23,10 @@ class Mixture:
     activation: Activation
 
     def __call__(self, weights: Weights, x: Value) -> Value:
-        with (weights / "gate").at():
-            choices, shares = self._routed(linear(weights / "gate", x, self.experts))
+        with (router := weights / "gate").at():
+            # It is never quantized: it is small, and an error in it swaps a whole expert.
+            matrix = Matrix.plain(router.array("weight", self.experts, x.shape[-1]))
+            choices, shares = self._routed(ops.project(x, matrix))
         with (experts := weights / "experts").at():
             gate = self.activation(self._through(experts, "gate_proj", x, choices, self.inner))
             gated = self._through(experts, "up_proj", x, choices, self.inner) * gate

@@ -13,7 +13,7 @@ from trivet.frontends.checkpoints import Checkpoint
 from trivet.frontends.families.config import Config
 from trivet.ir.builder import Builder, current
 from trivet.ir.dims import Dim
-from trivet.ir.dtypes import DType
+from trivet.ir.dtypes import Array, DType
 from trivet.ir.graph import Module, Parameter, TensorType, Value
 from trivet.ir.sizes import Sizes
 from trivet.ops.matrices import Matrix
@@ -78,8 +78,11 @@ class Weights:
         """Names the nodes that are made in the block after this module."""
         return current().at(self.name)
 
+    def array(self, tensor: str, *shape: Dim) -> Array:
+        return self.checkpoint.array((self / tensor).name, *map(_fixed, shape))
+
     def constant(self, tensor: str, *shape: Dim) -> Value:
-        return ops.constant(self.checkpoint.array((self / tensor).name, *map(_fixed, shape)))
+        return ops.constant(self.array(tensor, *shape))
 
     def matrix(self, outputs: Dim, inputs: Dim, transposed: bool = False) -> Matrix:
         name = (self / "weight").name
@@ -101,18 +104,15 @@ def linear(
 
 def linears(weights: Weights, x: Value, parts: Mapping[str, int], bias: bool) -> list[Value]:
     """Several layers on the same rows, as one product if their formats allow it."""
-    matrices = [(weights / part).matrix(outputs, x.shape[-1]) for part, outputs in parts.items()]
-    biases = [(weights / part).constant("bias", n) for part, n in parts.items() if bias]
-    if (joined := Matrix.joined(matrices)) is None:
-        results = []
-        for n, part in enumerate(parts):
-            with (weights / part).at():
-                y = ops.project(x, matrices[n])
-                results.append(y + like(y, biases[n]) if bias else y)
-        return results
-    with current().at(*((weights / part).name for part in parts)):
+    layers = [(weights / part, outputs) for part, outputs in parts.items()]
+    joined = Matrix.joined([layer.matrix(outputs, x.shape[-1]) for layer, outputs in layers])
+    if joined is None:
+        return [linear(layer, x, outputs, bias) for layer, outputs in layers]
+    with current().at(*(layer.name for layer, _ in layers)):
         y = ops.project(x, joined)
-        return split(y + like(y, ops.concat(biases, 0)) if bias else y, *parts.values())
+        if bias:
+            y += like(y, ops.concat([layer.constant("bias", n) for layer, n in layers], 0))
+        return split(y, *parts.values())
 
 
 def split(x: Value, *widths: int) -> list[Value]:

@@ -19,6 +19,7 @@ from trivet.ir.graph import Value
 
 _TURN = Decimal("6.283185307179586476925286766559005768394")
 _EXACT = decimal.Context(prec=40, rounding=decimal.ROUND_HALF_EVEN, traps=[])
+_ORIGINAL = "original_max_position_embeddings"
 
 
 @dataclass(frozen=True)
@@ -68,12 +69,9 @@ def rope_of(config: Config, options: Config, theta: float, depth: int) -> Rope:
         return scaled(plain, options, holder.count(_ORIGINAL, context), -ratio.ln())
 
 
-_ORIGINAL = "original_max_position_embeddings"
-
-
 def _slowed(rope: Rope, factor: float, share: Callable[[int, Decimal], Decimal]) -> Rope:
     """Each frequency, by its number and value, has a share that is divided by `factor`."""
-    shares = (min(max(share(n, x), 0), 1) for n, x in enumerate(rope.frequencies))
+    shares = (share(n, x).max(0).min(1) for n, x in enumerate(rope.frequencies))
     pairs = zip(rope.frequencies, shares, strict=True)
     return replace(rope, frequencies=tuple(x * (1 - s + s / Decimal(factor)) for x, s in pairs))
 
@@ -125,5 +123,5 @@ _SCALINGS: dict[str, Callable[[Rope, Config, int, Decimal], Rope]] = {
     "llama3": _llama3,
     "yarn": _yarn,
 }
-"""Of plain positions, their options, the context of their training, and the logarithm of the ratio
-of one frequency to the next."""
+"""Of plain positions, their options, the context of their training, and the `decay`, which is the
+logarithm of the ratio of one frequency to the next."""
