@@ -22,8 +22,8 @@ import sys, numpy, torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 model, text, count, out = sys.argv[1:]
-text = open(text, encoding="utf-8").read()
-tokens = AutoTokenizer.from_pretrained(model)(text, truncation=True, max_length=int(count)).input_ids
+text, tokenizer = open(text, encoding="utf-8").read(), AutoTokenizer.from_pretrained(model)
+tokens = tokenizer(text, truncation=True, max_length=int(count)).input_ids
 with torch.no_grad():
     network = AutoModelForCausalLM.from_pretrained(model, dtype=torch.float32)
     numpy.savez(out, tokens=tokens, logits=network(torch.tensor([tokens])).logits[0].numpy())

@@ -1,11 +1,12 @@
 """Each family gives the logits of transformers, in any chunks, or refuses the config."""
 
 import json
+import re
 from pathlib import Path
 
 import numpy as np
 import pytest
-from support.checkpoints import random_tensors, write_checkpoint
+from support.checkpoints import random_tensors, write_checkpoint, write_llama
 from support.decoders import COLUMNS, ROWS, TOKENS, write_case
 from support.oracles import assert_same_bits
 
@@ -109,6 +110,15 @@ def test_nodes_are_named_after_their_modules(tmp_path):
     text = str(Runner(write_case(tmp_path, case_of("llama"))).model.explain())
     assert "model.layers.1.mlp.down_proj" in text
     assert "lm_head" in text
+
+
+def test_more_layers_need_no_more_kernels(tmp_path):
+    def kernels(layers):
+        folder = write_llama(tmp_path / str(layers), num_hidden_layers=layers)
+        text = str(Runner(folder, "cpu").model.explain())
+        return re.search(r"(\d+) kernels", text)[1]
+
+    assert kernels(3) == kernels(7)
 
 
 def refusal(kind, folder, name, changes):

@@ -9,7 +9,7 @@ from typing import Any, ClassVar
 from trivet import ops
 from trivet.frontends.families.config import Config
 from trivet.frontends.families.decoding import Step
-from trivet.frontends.families.layers import Weights, activation, rms_norm
+from trivet.frontends.families.layers import Weights, activation, onto, rms_norm
 from trivet.frontends.families.llama import GLOBAL, LOCAL, Llama
 from trivet.frontends.families.rope import Rope, rope_of
 from trivet.ir.graph import Value
@@ -60,8 +60,9 @@ class Gemma3(Llama):
         places = "model", "language_model.model", "model.language_model", "language_model", ""
         model = weights.holding("embed_tokens.weight", *places)
         x, table = self.embedded(model / "embed_tokens", step, self.width)
-        with model.at():
-            x = self.body(step, model, x * math.sqrt(self.width))
+        with (model / "embed_tokens").at():
+            x *= math.sqrt(self.width)
+        x = self.body(step, model, x)
         with (head := weights.holding("weight", "lm_head", "language_model.lm_head")).at():
             scores = self.scores(head, x, table)
             return ops.tanh(scores / self.cap) * self.cap if self.cap else scores
@@ -69,9 +70,9 @@ class Gemma3(Llama):
     def layer(self, step: Step, n: int, weights: Weights, x: Value) -> Value:
         y = self.norm(weights / "input_layernorm", x)
         y = self.attention(step, n, weights / "self_attn", y)
-        x = self.norm(weights / "post_attention_layernorm", y) + step.needed(n, x)
+        x = onto(step.needed(n, x), self.norm(weights / "post_attention_layernorm", y))
         y = self.mlp(n, weights / "mlp", self.norm(weights / "pre_feedforward_layernorm", x))
-        return self.norm(weights / "post_feedforward_layernorm", y) + x
+        return onto(x, self.norm(weights / "post_feedforward_layernorm", y))
 
     def norm(self, weights: Weights, x: Value) -> Value:
         return rms_norm(weights, x, self.epsilon, shifted=True)

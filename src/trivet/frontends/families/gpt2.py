@@ -12,6 +12,7 @@ from trivet.frontends.families.layers import (
     activation,
     layer_norm,
     linear,
+    onto,
     split,
     split_heads,
 )
@@ -46,8 +47,8 @@ class GPT2(Decoder):
         for n in range(self.layers):
             with (layer := model / "h" / n).at():
                 y = layer_norm(layer / "ln_1", x, self.epsilon)
-                x = self.attention(step, n, layer / "attn", y) + step.needed(n, x)
-                x = self.mlp(layer / "mlp", layer_norm(layer / "ln_2", x, self.epsilon)) + x
+                x = onto(step.needed(n, x), self.attention(step, n, layer / "attn", y))
+                x = onto(x, self.mlp(layer / "mlp", layer_norm(layer / "ln_2", x, self.epsilon)))
         return self.scores(weights / "lm_head", layer_norm(model / "ln_f", x, self.epsilon), table)
 
     def attention(self, step: Step, n: int, weights: Weights, x: Value) -> Value:

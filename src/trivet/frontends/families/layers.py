@@ -108,11 +108,17 @@ def linears(weights: Weights, x: Value, parts: Mapping[str, int], bias: bool) ->
     joined = Matrix.joined([layer.matrix(outputs, x.shape[-1]) for layer, outputs in layers])
     if joined is None:
         return [linear(layer, x, outputs, bias) for layer, outputs in layers]
-    with current().at(*(layer.name for layer, _ in layers)):
+    with (weights / "+".join(parts)).at():
         y = ops.project(x, joined)
         if bias:
             y += like(y, ops.concat([layer.constant("bias", n) for layer, n in layers], 0))
         return split(y, *parts.values())
+
+
+def onto(residual: Value, y: Value) -> Value:
+    """Their sum, under the name of what made `y`, with which it shares a step."""
+    with current().at(*(y.node.origins if y.node else ())):
+        return y + residual
 
 
 def split(x: Value, *widths: int) -> list[Value]:

@@ -13,6 +13,7 @@ from trivet.frontends.families.layers import (
     activation,
     linear,
     linears,
+    onto,
     rms_norm,
     split_heads,
 )
@@ -88,8 +89,9 @@ class Llama(Decoder):
 
     def layer(self, step: Step, n: int, weights: Weights, x: Value) -> Value:
         y = self.norm(weights / "input_layernorm", x)
-        x = self.attention(step, n, weights / "self_attn", y) + step.needed(n, x)
-        return self.mlp(n, weights / "mlp", self.norm(weights / "post_attention_layernorm", x)) + x
+        x = onto(step.needed(n, x), self.attention(step, n, weights / "self_attn", y))
+        y = self.norm(weights / "post_attention_layernorm", x)
+        return onto(x, self.mlp(n, weights / "mlp", y))
 
     def norm(self, weights: Weights, x: Value) -> Value:
         return rms_norm(weights, x, self.epsilon)
