@@ -15,7 +15,9 @@ if TYPE_CHECKING:
     from trivet.frontends.checkpoints import Checkpoint
     from trivet.llm.text.recipes import Recipe
 
-MARKS = frozenset({"<think>", "</think>", "<tool_call>", "</tool_call>", "[TOOL_CALLS]", "[ARGS]"})
+MARKS = frozenset(
+    ("<think>", "</think>", "<tool_call>", "</tool_call>", "[TOOL_CALLS]", "[CALL_ID]", "[ARGS]")
+)
 """These give a reply its parts. They stay in decoded text even where they are control tokens."""
 
 _PRINTABLE = [*range(33, 127), *range(161, 173), *range(174, 256)]
