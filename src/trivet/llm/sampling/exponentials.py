@@ -8,10 +8,11 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from trivet.api.model import Model
+from trivet.api.checkpoints import compiled
 from trivet.api.settings import settings
 
 if TYPE_CHECKING:
+    from trivet.api.model import Model
     from trivet.ir.dtypes import Array
     from trivet.ir.graph import Module, Value
     from trivet.ir.sizes import Sizes
@@ -62,4 +63,4 @@ def _model(finish: Callable[[Value], Value]) -> Model:
             graph = builder.finish([finish(ops.flushed_exp((x - most) * scale))])
         return Module(graph, tuple(inputs), ("y",), sizes.guards)
 
-    return Model(frontend, settings("cpu", None, 1, None))
+    return compiled(None, f"sampling {finish.__name__}", frontend, settings("cpu", None, 1, None))
