@@ -89,6 +89,13 @@ def test_the_body_may_be_saved_without_its_prefix(name, prefix, tmp_path):
     assert_recorded(Runner(write_checkpoint(tmp_path, case["config"], tensors)).logits(), case)
 
 
+def test_a_tied_table_may_be_saved_as_the_head(tmp_path):
+    case = case_of("llama 3, tied")
+    tensors = random_tensors(case["shapes"])
+    tensors["lm_head.weight"] = tensors.pop("model.embed_tokens.weight")
+    assert_recorded(Runner(write_checkpoint(tmp_path, case["config"], tensors)).logits(), case)
+
+
 def test_factors_divide_the_frequencies(tmp_path):
     case = case_of("llama, linear", rope_scaling=None, rope_factors=[4.0] * 8)
     assert_recorded(Runner(write_case(tmp_path, case)).logits(), case)

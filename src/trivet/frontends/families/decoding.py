@@ -63,6 +63,8 @@ class Decoder(ABC):
 
     def embedded(self, table: Weights, step: Step, width: int) -> tuple[Value, Matrix]:
         """The tokens' rows, and the table for `scores`."""
+        if self.tied and "weight" not in table and "lm_head.weight" in self.checkpoint:
+            table = Weights(self.checkpoint, "lm_head")  # a file may keep either name of the two
         matrix = table.matrix(self.vocabulary, width)
         with table.at():
             return ops.look_up(matrix, step.tokens), matrix

@@ -160,6 +160,14 @@ def _silu(x: Value) -> Value:
     return x * ops.logistic(x)
 
 
+def _relu(x: Value) -> Value:
+    return ops.maximum(x, 0)
+
+
+def _quick_gelu(x: Value) -> Value:
+    return x * ops.logistic(x * 1.702)
+
+
 def _tanh_gelu(x: Value) -> Value:
     """(1 + tanh(u)) / 2 is the logistic of 2u."""
     return x * ops.logistic(x * (x * x * 0.044715 + 1) * math.sqrt(8 / math.pi))
@@ -170,8 +178,8 @@ ACTIVATIONS: dict[str, Activation] = {
     "gelu_fast": _tanh_gelu,
     "gelu_new": _tanh_gelu,
     "gelu_pytorch_tanh": _tanh_gelu,
-    "quick_gelu": lambda x: x * ops.logistic(x * 1.702),
-    "relu": lambda x: ops.maximum(x, 0),
+    "quick_gelu": _quick_gelu,
+    "relu": _relu,
     "silu": _silu,
     "swish": _silu,
 }
