@@ -24,7 +24,7 @@ from trivet.targets.cpu.kernels import stored
 from trivet.targets.cpu.kernels.factors import Form
 from trivet.targets.cpu.kernels.tiles import Accumulators, Panel, Tile, cover_rows, each_block
 from trivet.targets.cpu.kernels.unit import CACHE_LINE, VectorUnit
-from trivet.targets.generic.site import GroupKernel, Site
+from trivet.targets.generic.site import GroupKernel, Site, destination
 
 _MOST_ROWS = 8
 """Of a tile. Each may need a general register."""
@@ -136,6 +136,16 @@ class _Projection:
                 offset = (self.panels[0] + panel) * length + line * CACHE_LINE // value.dtype.size
                 k.prefetch(self.kernel.buffers[value], offset + onward, soon=False)
 
+    def _fetch_epilogue(self, number: Dim, column: Dim) -> None:
+        """Asks for a tile's part of the result, and of the residuals."""
+        k, tile, group, top = self.k, self.tile, self.kernel.group, number * self.tile.rows
+        with k.loop(0, dims.minimum(self.height - top, tile.rows), "row") as r:
+            index = destination(group, (*self.row(top + r), column))
+            offset = indices.flatten(index, group.output.shape)
+            for buffer in (self.kernel.output, *(self.kernel.buffers[x] for x in group.residuals)):
+                for n in range(0, tile.columns, CACHE_LINE // buffer.dtype.size):
+                    k.prefetch(buffer, offset + n, soon=False)
+
     def _finish(self, number: Dim, column: Dim) -> None:
         k, tile, top = self.k, self.tile, number * self.tile.rows
         with k.loop(0, dims.minimum(self.height - top, tile.rows), "row") as r:
@@ -188,6 +198,8 @@ class _Plain(_Projection):
                     with k.otherwise():
                         take(narrow)
 
+                with self.kernel.provided(-block):
+                    self._fetch_epilogue(number, column)
                 self._cover(number, part)
                 with self.kernel.provided(start + length - self.depth):
                     self._finish(number, column)
@@ -224,6 +236,7 @@ class _Coded(_Projection):
         lead = k.bind(k.select(k.index(self.tiles) > 1, k.index(far), min(_NEAR // 4, far)), "lead")
         with k.loop(0, self.tiles, "tile") as number:
             ahead = lead + number * (self.depth // BLOCK) * self.pace
+            self._fetch_epilogue(number, column)
             self._cover(number, partial(self._take, ahead))
             self._finish(number, column)
 
