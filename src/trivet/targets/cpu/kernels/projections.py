@@ -88,6 +88,7 @@ class _Projection:
         with self.kernel.provided(self.height - 1):
             self.tiles = k.named(dims.ceil_div(self.height, self.tile.rows), "tiles")
             self._multiply(span * self.tile.columns)
+            self._finish(span * self.tile.columns)
         return self.kernel.finish()
 
     def _gather_rows(self, expert: Dim) -> Dim:
@@ -146,13 +147,14 @@ class _Projection:
                 for n in range(0, tile.columns, CACHE_LINE // buffer.dtype.size):
                     k.prefetch(buffer, offset + n, soon=False)
 
-    def _finish(self, number: Dim, column: Dim) -> None:
-        k, tile, top = self.k, self.tile, number * self.tile.rows
-        with k.loop(0, dims.minimum(self.height - top, tile.rows), "row") as r:
-            row = self.row(top + r)
+    def _finish(self, column: Dim) -> None:
+        """It comes after all the tiles, or LLVM would keep its constants in their registers."""
+        k, tile = self.k, self.tile
+        with k.loop(0, self.height, "row") as r:
+            row = self.row(r)
 
             def finish(site: Site, n: Dim) -> None:
-                total = k.load(self.totals, (top + r) * tile.columns + n, self.width)
+                total = k.load(self.totals, r * tile.columns + n, self.width)
                 site.finish((*row, column + n + site.lane), total)
 
             self.kernel.sweep(
@@ -201,8 +203,6 @@ class _Plain(_Projection):
                 with self.kernel.provided(-block):
                     self._fetch_epilogue(number, column)
                 self._cover(number, part)
-                with self.kernel.provided(start + length - self.depth):
-                    self._finish(number, column)
 
     def _take(
         self, block: Dim, length: Dim, ahead: Dim, place: Dim, rows: list[Index], panel: Panel
@@ -238,7 +238,6 @@ class _Coded(_Projection):
             ahead = lead + number * (self.depth // BLOCK) * self.pace
             self._fetch_epilogue(number, column)
             self._cover(number, partial(self._take, ahead))
-            self._finish(number, column)
 
     def _take(self, ahead: Dim, place: Dim, rows: list[Index]) -> None:
         k, tile, record, site = self.k, self.tile, self.record, self.kernel.site()
