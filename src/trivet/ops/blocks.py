@@ -82,7 +82,7 @@ class ToBlocks(Composite):
         scaled = elementwise.round_even(blocks * broadcast_to(LARGEST / most, blocks.shape))
         steps, scale = convert(convert(scaled, i8), i32), most / LARGEST
         quads = views.reshape(elementwise.bit_and(steps, 0xFF), (*shape, QUADS, QUAD))
-        shifts = broadcast_to(constant(np.arange(0, 32, 8, np.int32)), quads.shape)
+        shifts = broadcast_to(constant(np.arange(0, 32, 8, dtype=np.int32)), quads.shape)
         words = reduce(elementwise.shift_left(quads, shifts), SUM, [-1])
         sums = -reduce(views.reshape(steps, (*shape, BLOCK // group, group)), SUM, [-1])
         minus = convert(sums, f32) * broadcast_to(scale, sums.shape)

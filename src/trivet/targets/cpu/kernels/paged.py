@@ -139,8 +139,8 @@ class _Paged:
         with k.loop(0, rows, "row") as row, k.loop(0, self.depth // width, "vector") as vector:
             total = k.load(self.totals, row * self.depth + vector * width, width)
             site = self.kernel.site(width)
-            index = *self._query(row), vector * width + site.lane
-            site.finish(index, total * k.load(self.reciprocals, row))
+            place = *self._query(row), vector * width + site.lane
+            site.finish(place, total * k.load(self.reciprocals, row))
 
     def _query(self, row: Dim) -> tuple[Dim, Dim, Dim]:
         return self.token + row // self.sharers, self.head, row % self.sharers
