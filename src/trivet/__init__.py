@@ -26,6 +26,9 @@ if TYPE_CHECKING:
     from trivet.export.stablehlo.module import to_stablehlo
     from trivet.frontends.trace.control import cond, scan, while_loop
     from trivet.frontends.trace.extension import Extension
+    from trivet.llm.answers import Piece
+    from trivet.llm.model import LLM
+    from trivet.llm.requests import Completion
     from trivet.runtime.host.extensions import LinAlgError
     from trivet.runtime.report import Plan
     from trivet.view.program import Instruction, Program, Slot
@@ -34,6 +37,8 @@ if TYPE_CHECKING:
 
 __version__ = "0.1.0"
 __all__ = [
+    "LLM",
+    "Completion",
     "Error",
     "Extension",
     "Extent",
@@ -49,6 +54,7 @@ __all__ = [
     "Model",
     "ModelError",
     "NonStaticExtentError",
+    "Piece",
     "Plan",
     "Program",
     "ResourceError",
@@ -76,6 +82,9 @@ __all__ = [
     "while_loop",
 ]
 _ON_DEMAND = {
+    "LLM": "llm.model",
+    "Completion": "llm.requests",
+    "Piece": "llm.answers",
     "InferenceSession": "api.dropin.session",
     "Extension": "frontends.trace.extension",
     "LinAlgError": "runtime.host.extensions",

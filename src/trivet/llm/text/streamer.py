@@ -22,7 +22,7 @@ class Streamer:
         prompt_ids: Sequence[int] = (),
     ) -> None:
         self.stopped = False
-        self._tokenizer, self._stops, self._held = tokenizer, _checked(stops), ""
+        self._tokenizer, self._stops, self._held = tokenizer, checked_stops(stops), ""
         self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
         self._opening = not len(prompt_ids) or prompt_ids[-1] in tokenizer.controls
         if self._stops and not tokenizer.size:
@@ -61,7 +61,7 @@ def safe_length(text: str, marks: Sequence[str]) -> int:
     return end
 
 
-def _checked(stops: object) -> tuple[str, ...]:
+def checked_stops(stops: object) -> tuple[str, ...]:
     listed = () if stops is None else (stops,) if isinstance(stops, str) else stops
     if not isinstance(listed, list | tuple) or not all(isinstance(x, str) and x for x in listed):
         raise InputError(

@@ -1,0 +1,1 @@
+"""Language models: what turns a compiled checkpoint into text, embeddings and speech."""
