@@ -139,17 +139,17 @@ def test_the_queue_is_bounded_and_cancelling_makes_room(wanted):
 
 def test_a_thread_can_own_the_loop_and_drain_it(wanted):
     llm, events = tiny_llm(), SimpleQueue()
+    long = llm.engine.submit(request(0, max_tokens=None), lambda _: llm.engine.cancel(long))
     server = threading.Thread(target=llm.engine.serve, daemon=True)
     server.start()
     assert llm.generate(PROMPTS, **OPTIONS) == wanted
-    long = llm.engine.submit(request(0, max_tokens=None), lambda _: llm.engine.cancel(long))
     llm.engine.submit(request(1), events.put)
     llm.engine.close()
     with pytest.raises(BusyError, match="shutting down"):
         llm.engine.submit(request(2))
     server.join(60)
     assert [events.get_nowait() for _ in range(13)][-1] == wanted[1]
-    assert long.completion.finish_reason in ("cancelled", "error")
+    assert (long.completion.finish_reason, len(long.made)) == ("cancelled", 1)
     assert_idle(llm)
 
 

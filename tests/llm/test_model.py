@@ -83,7 +83,7 @@ def test_chat_follows_the_template_and_a_format(llm):
 def test_chat_calls_a_tool_whole_or_streamed(llm):
     named = {"type": "function", "function": {"name": "weather"}}
     options = {"max_tokens": None, "tools": TOOLS, "tool_choice": named}
-    llm = tiny_llm(chat_template="{{ tools[0].function.name }}<tool_call>{{ messages[0].content }}")
+    llm = tiny_llm(chat_template="{% if tools %}<tool_call>{% endif %}{{ messages[0].content }}")
     answer, pieces = llm.chat(HELLO, **options), [*llm.chat(HELLO, stream=True, **options)]
     assert answer.finish_reason == pieces[-1].finish_reason == "tool_calls"
     (call,) = (x["function"] for x in answer.tool_calls)
