@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from trivet.frontends.trace.control import cond, scan, while_loop
     from trivet.frontends.trace.extension import Extension
     from trivet.llm.answers import Piece
+    from trivet.llm.embedding.models import Embedder, Reranker
     from trivet.llm.model import LLM
     from trivet.llm.requests import Completion
     from trivet.runtime.host.extensions import LinAlgError
@@ -39,6 +40,7 @@ __version__ = "0.1.0"
 __all__ = [
     "LLM",
     "Completion",
+    "Embedder",
     "Error",
     "Extension",
     "Extent",
@@ -57,6 +59,7 @@ __all__ = [
     "Piece",
     "Plan",
     "Program",
+    "Reranker",
     "ResourceError",
     "Size",
     "Slot",
@@ -101,6 +104,7 @@ _ON_DEMAND = {
     "MissingOutputError": "view.shapes",
     "NonStaticExtentError": "view.shapes",
     "InvalidDimensionError": "view.shapes",
+    **dict.fromkeys(("Embedder", "Reranker"), "llm.embedding.models"),
     **dict.fromkeys(("Function", "jit", "trace"), "api.tracing.function"),
     **dict.fromkeys(("grad", "value_and_grad", "jvp", "vjp", "hvp"), "api.tracing.derived"),
     **dict.fromkeys(("vmap", "stop_gradient"), "api.tracing.derived"),

@@ -67,6 +67,9 @@ class Snapshot:
                 _downloaded(self.repo, self._revision, file)
         return path
 
+    def address_of(self, file: str) -> str:
+        return f"hf://{self.repo}@{self._commit}/{file}"
+
     def lack(self, what: str, fix: str) -> Error:
         if self._online:
             return ModelError(f"{self.repo!r} has no {what}.\nFix: {fix}.")

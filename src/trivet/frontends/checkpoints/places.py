@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import json
 import os
 import re
@@ -33,6 +34,7 @@ class Place(ABC):
     """Its repository, if it is on the hub."""
     chosen: str | None = None
     """The file in it that the user named, if they named one."""
+    on_hub = False
 
     @abstractmethod
     def files(self) -> list[str]:
@@ -40,6 +42,17 @@ class Place(ABC):
 
     @abstractmethod
     def name_of(self, file: str) -> str: ...
+
+    @abstractmethod
+    def address_of(self, file: str) -> str:
+        """As `trivet.load` takes it."""
+
+    @abstractmethod
+    def above(self) -> Place:
+        """The folder that holds it. At the top, that is itself."""
+
+    @abstractmethod
+    def _below(self, folder: str) -> Place: ...
 
     @abstractmethod
     def _has(self, file: str) -> bool: ...
@@ -56,6 +69,11 @@ class Place(ABC):
                 f"Fix: keep the file in that folder, and refer to it by name."
             )
         return self._has(str(PurePosixPath(file)))
+
+    def within(self, folder: str) -> Place:
+        """One that is not there has no files."""
+        self.has(folder)
+        return self._below(folder)
 
     def lack(self, what: str, fix: str) -> Error:
         return ModelError(f"{self.name} has no {what}.\nFix: {fix}.")
@@ -126,10 +144,26 @@ class _Local(Place):
 
     def files(self) -> list[str]:
         with reading(self.name):
-            return sorted(path.name for path in self._folder.iterdir() if not path.is_dir())
+            paths = self._folder.iterdir() if self._folder.is_dir() else ()
+            return sorted(path.name for path in paths if not path.is_dir())
 
     def name_of(self, file: str) -> str:
         return repr(str(self._given / file))
+
+    def address_of(self, file: str) -> str:
+        return str(self._folder / file)
+
+    def above(self) -> Place:
+        return self._at(Path(os.path.normpath(self._folder / "..")))
+
+    def _below(self, folder: str) -> Place:
+        return self._at(self._given / folder)
+
+    def _at(self, folder: Path) -> Place:
+        other = copy.copy(self)
+        other.name, other.chosen = repr(str(folder)), None
+        other._given, other._folder = folder, folder.absolute()
+        return other
 
     def _has(self, file: str) -> bool:
         return os.path.lexists(self._folder / file)
@@ -139,6 +173,8 @@ class _Local(Place):
 
 
 class _Remote(Place):
+    on_hub = True
+
     def __init__(self, name: str, snapshot: Snapshot, inner: str) -> None:
         self.name, self._snapshot, self._folder = repr(name), snapshot, PurePosixPath(inner)
         self.repo = snapshot.repo
@@ -157,6 +193,21 @@ class _Remote(Place):
 
     def lack(self, what: str, fix: str) -> Error:
         return self._snapshot.lack(what, fix)
+
+    def address_of(self, file: str) -> str:
+        return self._snapshot.address_of(str(self._folder / file))
+
+    def above(self) -> Place:
+        return self._at(self._folder.parent)
+
+    def _below(self, folder: str) -> Place:
+        return self._at(self._folder / folder)
+
+    def _at(self, folder: PurePosixPath) -> Place:
+        other = copy.copy(self)
+        other.name = repr(str(self._snapshot.repo / folder))
+        other.chosen, other._folder = None, folder
+        return other
 
     def _has(self, file: str) -> bool:
         return str(self._folder / file) in self._snapshot.files
