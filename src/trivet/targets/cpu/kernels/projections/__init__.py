@@ -6,27 +6,11 @@ few rows the time goes in reading the weights, so every tile fetches its share o
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from functools import partial
-
-from trivet.ir import dims, indices
-from trivet.ir.dims import Dim
-from trivet.ir.dtypes import f32, i16, i32, i64
-from trivet.ir.indices import Index
-from trivet.kir.builder import Cell
-from trivet.kir.nodes import Expr
-from trivet.kir.summation import CONTRACTION_BLOCK
-from trivet.ops.blocks import Record
-from trivet.ops.matrices import BLOCK, PANEL, each_byte
-from trivet.ops.projections import codes, projection
+from trivet.ops.projections import projection
 from trivet.plan.providers import Lowering, Query
-from trivet.targets.cpu.kernels import stored
-from trivet.targets.cpu.kernels.factors import Form
 from trivet.targets.cpu.kernels.projections.codes import Codes
 from trivet.targets.cpu.kernels.projections.floats import Floats
-from trivet.targets.cpu.kernels.tiles import Accumulators, Panel, Tile, cover_rows, each_block
-from trivet.targets.cpu.kernels.unit import CACHE_LINE, VectorUnit
-from trivet.targets.generic.site import GroupKernel, Site, destination
+from trivet.targets.cpu.kernels.unit import VectorUnit
 
 
 def objection(query: Query) -> str | None:
