@@ -44,7 +44,7 @@ class Snapshot:
         self.repo, self._revision, hub = repo, revision or "main", _library()
         self._home = Path(hub.constants.HF_HUB_CACHE, f"models--{repo.replace('/', '--')}")
         try:
-            info = hub.model_info(
+            info = hub.HfApi().model_info(
                 repo, revision=revision, timeout=hub.constants.HF_HUB_ETAG_TIMEOUT
             )
             self._commit, files = str(info.sha), [file.rfilename for file in info.siblings or ()]
