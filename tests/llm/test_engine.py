@@ -108,7 +108,7 @@ def test_a_call_that_fails_is_the_fault_of_those_who_fail_alone(wanted, monkeypa
 
 @pytest.mark.parametrize(
     ("options", "reason"),
-    [({"max_requests": 1}, "1 requests are running"), ({"cache_tokens": 64}, "need 3 more pages")],
+    [({"max_requests": 1}, "max_requests is 1"), ({"cache_tokens": 64}, "need 3 more pages")],
 )
 def test_a_request_is_deferred_with_the_reason(options, reason):
     llm = tiny_llm(**options)

@@ -3,9 +3,8 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from trivet.llm import pages as module
-from trivet.llm.pages import PAGE, Pages
-from trivet.ops import paged
+from trivet.llm.pages import Pages
+from trivet.ops.paged import PAGE
 
 
 def filled(pages, letters):
@@ -17,10 +16,6 @@ def filled(pages, letters):
     for number in range(len(found), len(letters)):
         pages.publish(table, tokens, number)
     return table, found
-
-
-def test_pages_are_those_of_the_ops():
-    assert module.PAGE == paged.PAGE
 
 
 def test_the_least_recently_used_prefix_goes_first_and_from_its_end():

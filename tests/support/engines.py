@@ -9,9 +9,9 @@ from pathlib import Path
 from unittest import mock
 
 import numpy as np
-from support.chatbots import write_chatbot
 
 import trivet
+from support.chatbots import write_chatbot
 
 CONTEXT, VOCABULARY = 256, 272
 

@@ -9,10 +9,11 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from trivet.llm.chat import Delta, Prepared
+    from trivet.llm.chat import Prepared
     from trivet.llm.engine import Engine
     from trivet.llm.jobs import Job
     from trivet.llm.requests import Completion, FinishReason, Token
+    from trivet.llm.text.replies import Delta
 
 
 class Piece(str):
@@ -44,7 +45,7 @@ def completions(engine: Engine, jobs: Sequence[Job]) -> list[Completion]:
     finally:
         engine.cancel(*jobs)
     raise_if_all_failed(jobs)
-    _warn_of_failures(jobs)
+    _warn_of_failures(jobs, stacklevel=4)
     return done
 
 
@@ -74,7 +75,7 @@ def pieces(engine: Engine, jobs: Sequence[Job]) -> Generator[Piece, None, None]:
                     yield last
     finally:
         engine.cancel(*jobs)
-    _warn_of_failures(jobs)
+    _warn_of_failures(jobs, stacklevel=3)
 
 
 def parsed(completion: Completion, prepared: Prepared) -> Completion:
@@ -104,12 +105,12 @@ def raise_if_all_failed(jobs: Sequence[Job]) -> None:
         raise jobs[0].error
 
 
-def _warn_of_failures(jobs: Sequence[Job]) -> None:
+def _warn_of_failures(jobs: Sequence[Job], stacklevel: int) -> None:
     if failed := [number for number, job in enumerate(jobs) if job.error is not None]:
         warnings.warn(
             f"{len(failed)} of {len(jobs)} prompts failed, and their completions have the "
             f"finish_reason 'error'. The first is prompt {failed[0]}: {jobs[failed[0]].error}",
-            stacklevel=4,
+            stacklevel=stacklevel,
         )
 
 

@@ -7,7 +7,8 @@ from dataclasses import dataclass, replace
 
 from trivet.errors import ResourceError
 from trivet.llm.network import Load, Network
-from trivet.llm.pages import PAGE, pages_for
+from trivet.llm.pages import pages_for
+from trivet.ops.paged import PAGE
 from trivet.runtime.machine import machine_memory
 from trivet.runtime.memory import Memory
 

@@ -84,7 +84,7 @@ class Engine:
         """Held to take a step, and to pass the bound on the queue."""
         self._sleepers: dict[SimpleQueue[None], Callable[[], object]] = {}
         self._called = threading.Event()
-        self._torn = self._closed = False
+        self._torn = self._closed = self._served = False
         self._batch = 0, 0
         self._steps = self._computed = self._generated = self._guessed = self._accepted = 0
 
@@ -118,7 +118,7 @@ class Engine:
         """Takes steps until `ready()`, or sleeps while another thread takes them."""
         try:
             while not ready():
-                if self._turn.locked():
+                if self._taken():
                     self._sleep(ready)
                 else:
                     with self._turn:
@@ -129,16 +129,20 @@ class Engine:
     def serve(self) -> None:
         """Takes every step, until `close` has been called and all requests have ended."""
         scheduler = self._scheduler
-        with self._turn:
+        try:
+            self._served = True
             while True:
                 self._called.clear()
                 closed = self._closed
-                while scheduler.running or scheduler.queued or self._ending:
-                    self._step()
+                while scheduler.running or scheduler.queued or self._ending or self._torn:
+                    with self._turn:
+                        self._step()
                 if closed:
-                    break
+                    return
                 self._called.wait()
-        self._leave()
+        finally:
+            self._served = False
+            self._leave()
 
     def close(self) -> None:
         """Has `submit` refuse requests. Those that it took go on."""
@@ -169,11 +173,15 @@ class Engine:
             accepted_guesses=self._accepted,
         )
 
+    def _taken(self) -> bool:
+        """Whether the next step is another's."""
+        return self._served or self._turn.locked()
+
     def _sleep(self, ready: Callable[[], object]) -> None:
         bell: SimpleQueue[None] = SimpleQueue()
         try:
             self._sleepers[bell] = ready
-            if self._turn.locked() and not ready():
+            if self._taken() and not ready():
                 with suppress(Empty):
                     bell.get(timeout=_NAP)
         finally:
@@ -181,10 +189,10 @@ class Engine:
 
     def _leave(self) -> None:
         """Leaves nothing undone for a step that may never come, and lets another take the next."""
-        while (self._ending or self._torn) and not self._turn.locked():
+        while (self._ending or self._torn) and not self._taken():
             with self._turn:
                 self._settle()
-        if self._ending:
+        if self._ending or self._torn:
             self._called.set()
         for bell in [*self._sleepers]:
             bell.put(None)

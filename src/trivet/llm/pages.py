@@ -6,8 +6,7 @@ from collections import OrderedDict
 from collections.abc import Sequence
 from typing import TypeAlias
 
-PAGE = 16
-"""Tokens in a page, as `ops.paged` has it. A warm start does not wait for the ops."""
+from trivet.ops.paged import PAGE
 
 _Key: TypeAlias = tuple[int, tuple[int, ...]]
 _ROOT = -1

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from collections import OrderedDict, deque
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from trivet.llm.pages import PAGE, Pages, pages_for
+from trivet.llm.pages import Pages, pages_for
+from trivet.ops.paged import PAGE
 
 if TYPE_CHECKING:
     from trivet.llm.budget import Budget
@@ -24,7 +26,7 @@ class Work:
     """How many of the last `tokens` get logits. Every guess does."""
     room: int = 0
     """How many guesses may follow."""
-    guesses: list[int] | tuple[()] = ()
+    guesses: Sequence[int] = ()
 
 
 class Scheduler:
@@ -118,7 +120,7 @@ class Scheduler:
 
     def _admit(self, job: Job) -> bool:
         if len(self.running) >= self._budget.requests:
-            self.deferral = f"{len(self.running)} requests are running, which is max_requests"
+            self.deferral = f"max_requests is {len(self.running)}, and that many are running"
             return False
         found = self.pages.find(job.tokens, job.first_wanted)
         count = pages_for(len(job.tokens))
