@@ -78,14 +78,15 @@ def test_chat_follows_the_template_and_a_format(llm):
     own = tiny_llm(chat_template="{{ messages[0].content }}{{ mark }}")
     found = own.chat(HELLO, 9, template_options={"mark": "!"})
     assert found.token_ids == llm.generate("Hello!", 9)[0].token_ids
+    with pytest.raises(trivet.InputError, match="template_options is"):
+        own.chat(HELLO, template_options={"tools": []})
 
 
 def test_chat_calls_a_tool_whole_or_streamed():
     named = {"type": "function", "function": {"name": "weather"}}
     options = {"max_tokens": None, "tools": TOOLS, "tool_choice": named}
-    llm = tiny_llm(
-        chat_template="{% for x in tools or [] %}{{ x.function.name }}<tool_call>{% endfor %}!"
-    )
+    template = "{% for x in tools or [] %}{{ x.function.name }}<tool_call>{% endfor %}!"
+    llm = tiny_llm(chat_template=template)
     answer, pieces = llm.chat(HELLO, **options), [*llm.chat(HELLO, stream=True, **options)]
     assert answer.finish_reason == pieces[-1].finish_reason == "tool_calls"
     (call,) = (x["function"] for x in answer.tool_calls)

@@ -219,8 +219,7 @@ class Engine:
         while self._ending:
             scheduler.remove(job := self._ending[0])
             if job.completion is None:
-                with suppress(Exception):  # a listener's, whose request is over anyway
-                    job.complete()
+                job.complete()
             self._ending.popleft()
         self._torn = False
 

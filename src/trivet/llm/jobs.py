@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -127,7 +128,8 @@ class Generation(Job):
         )
         vars(self).pop("_sampler", None)  # which may be large, and handles are kept
         if self._on_event is not None:
-            self._on_event(self.completion)
+            with suppress(Exception):  # the request is over, so there is nothing left to fail
+                self._on_event(self.completion)
 
     def _advance(self, token: int) -> tuple[str, FinishReason | None]:
         """The text that a further token lets out, and why it is the last, if it is."""

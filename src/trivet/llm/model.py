@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Literal, TypeAlias, Unpack, overload
 
 from trivet.api.checkpoints import compiled
 from trivet.api.settings import Settings, settings
-from trivet.errors import Error, InputError, ResourceError
+from trivet.errors import Error, ResourceError
 from trivet.frontends.checkpoints import Checkpoint, opened
 from trivet.frontends.families import decoder
 from trivet.ir import dtypes
@@ -203,16 +203,16 @@ class LLM:
         stop: str | Sequence[str] | None = None,
         tools: Sequence[_Json] | None = None,
         tool_choice: str | _Json | None = None,
+        parallel_tool_calls: bool | None = None,
         response_format: _Json | None = None,
         template_options: _Json | None = None,
         stream: bool = False,
         **options: Unpack[reading.Options],
     ) -> Completion | Stream:
         """The next message of a conversation. Messages, tools and formats are in OpenAI's form."""
-        if not isinstance(template_options, Mapping | None):
-            raise InputError(f"template_options is {template_options!r:.80}.\nFix: pass a dict.")
+        variables = reading.variables(template_options)
         prepared = self.chat_format.prepare(
-            messages, tools, tool_choice, response_format, **(template_options or {})
+            messages, tools, tool_choice, response_format, parallel_tool_calls, **variables
         )
         sampling = replace(reading.sampling(temperature, options, prepared.grammar), seed=seed)
         prompt, stops = tuple(prepared.prompt_ids), checked_stops(stop)

@@ -10,6 +10,8 @@ from typing import Any, TypedDict
 from trivet.errors import InputError
 from trivet.llm.sampling import Sampling
 
+_OWN = "self", "messages", "tools", "tool_choice", "response_format", "parallel_tool_calls"
+
 
 class Options(TypedDict, total=False):
     """Those of `Sampling` that are not arguments of their own."""
@@ -39,6 +41,16 @@ def sampling(temperature: float, options: Mapping[str, Any], grammar: str | None
             "Fix: leave one of them out."
         )
     return Sampling(temperature=temperature, **given)
+
+
+def variables(template_options: Any) -> Mapping[str, Any]:
+    given = {} if template_options is None else template_options
+    if not isinstance(given, Mapping) or any(type(x) is not str or x in _OWN for x in given):
+        raise InputError(
+            f"template_options is {reprlib.repr(given)}.\n"
+            f"Fix: pass a dict of the template's variables, with none of chat's own arguments."
+        )
+    return given
 
 
 def listed(prompts: Any) -> list[Any]:
