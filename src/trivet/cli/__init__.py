@@ -22,6 +22,7 @@ from trivet.cli import (
     explain,
     export,
     kernels,
+    pull,
     run,
     terminal,
 )
@@ -36,6 +37,7 @@ _COMMANDS = {
     "compile": compile,
     "cache": cache,
     "export": export,
+    "pull": pull,
     "exec": exec,
 }
 

@@ -98,7 +98,7 @@ class File:
         with self._opened() as descriptor:
             if digests.stamp_of(descriptor) != self._stamp:
                 self.confirm()
-            if (mapping := self._mapping and self._mapping()) is None:
+            if (mapping := self._mapping() if self._mapping else None) is None:
                 mapping = mmap.mmap(descriptor, self.size, prot=mmap.PROT_READ)
                 self._mapping = weakref.ref(mapping)
         return np.frombuffer(mapping, np.uint8)

@@ -71,6 +71,11 @@ class ModelFiles:
                 found.append("missing")
         return found
 
+    @property
+    def size(self) -> int:
+        """With the files beside it that have been opened."""
+        return sum(x.size for x in (self.main, *self._beside.values()) if not isinstance(x, Error))
+
     def check_beside(self) -> None:
         """Raises the error of any file that was looked for and could not be had."""
         for location in self._beside:

@@ -88,7 +88,8 @@ def test_a_checkpoint_outlives_its_files_and_pickles(tmp_path):
 
 
 def test_a_file_that_shrinks_after_it_was_opened_is_an_error(tmp_path):
-    assert NORM in (checkpoint := opened(write_llama(tmp_path)))
+    checkpoint = opened(write_llama(tmp_path))
+    assert NORM in checkpoint
     (tmp_path / "model.safetensors").write_bytes(b"less")
     with pytest.raises(trivet.ModelError, match="changed after it was opened"):
         checkpoint.array(NORM, 64)

@@ -118,7 +118,7 @@ class _Layer:
         return scales if scales.dtype == np.float16 else scales.astype(np.float32)
 
     def _owners(self) -> Array:
-        count, size = self.scales.shape[0], self.settings.get("group_size")
+        count, size = self.scales.shape[0], self.settings.get("group_size", -1)
         if self.owners is not None:
             owners = self._array(self.owners, "i")
         elif self.settings.get("desc_act") and count > 1:

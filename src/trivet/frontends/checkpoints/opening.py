@@ -22,7 +22,7 @@ def opened(source: str | os.PathLike[str] | Place, quantize: str | None = None) 
     if quantize is not None and str(quantize).lower() not in QUANTIZATIONS:
         raise InputError(f"quantize is {quantize!r}.\nFix: use 'q8_0', 'q4_0' or None.")
     place = source if isinstance(source, Place) else located(source)
-    file = place.chosen or _main_file(place)
+    file = main_file(place)
     if file.endswith((".safetensors", safetensors.INDEX)):
         checkpoint = safetensors.checkpoint(place, file)
     elif file.endswith(_PICKLES):
@@ -32,8 +32,10 @@ def opened(source: str | os.PathLike[str] | Place, quantize: str | None = None) 
     return replace(checkpoint, quantize=quantize and quantize.lower())
 
 
-def _main_file(place: Place) -> str:
+def main_file(place: Place) -> str:
     """That of the weights, or their index, or their first part."""
+    if place.chosen:
+        return place.chosen
     for usual in "model.safetensors", f"model{safetensors.INDEX}":
         if place.has(usual):
             return usual

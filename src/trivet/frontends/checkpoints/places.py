@@ -30,8 +30,6 @@ class Place(ABC):
 
     name: str
     """For messages."""
-    repo: str | None = None
-    """Its repository, if it is on the hub."""
     chosen: str | None = None
     """The file in it that the user named, if they named one."""
     on_hub = False
@@ -177,7 +175,6 @@ class _Remote(Place):
 
     def __init__(self, name: str, snapshot: Snapshot, inner: str) -> None:
         self.name, self._snapshot, self._folder = repr(name), snapshot, PurePosixPath(inner)
-        self.repo = snapshot.repo
         if inner in snapshot.files:
             self.chosen, self._folder = self._folder.name, self._folder.parent
         elif inner and not any(file.startswith(f"{inner}/") for file in snapshot.files):

@@ -52,7 +52,7 @@ def _homes(place: Place, index: str) -> dict[str, str]:
 def _weights(
     place: Place, shards: list[str], homes: Mapping[str, str], config: Mapping[str, Any]
 ) -> Weights:
-    tensors, files = {}, []
+    tensors, files = dict[str, Tensor](), []
     for shard in shards:
         files.append(file := place.contents(shard))
         found = _tensors(place.name_of(shard), file)

@@ -60,7 +60,7 @@ def _q4_1(scale: Array, least: Array, low: Array) -> Parts:
 
 
 def _five_bits(high: Array, low: Array) -> Array:
-    return _spread(low, 4, 16) | np.unpackbits(high, 1, bitorder="little") << 4
+    return np.asarray(_spread(low, 4, 16) | np.unpackbits(high, 1, bitorder="little") << 4)
 
 
 def _q5_0(scale: Array, high: Array, low: Array) -> Parts:
@@ -94,8 +94,8 @@ def _q4_k(
 
 
 def _q5_k(*fields: Array) -> Parts:
-    *factors, high, low = fields
-    codes, scales, offsets = _q4_k(*(*factors, low))
+    *others, high, low = fields
+    codes, scales, offsets = _q4_k(*[*others, low])
     return codes | _spread(high, 1, 32) << 4, scales, offsets
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 from trivet.errors import Error, UnsupportedError
 from trivet.frontends.checkpoints.gguf.stored import Stored
@@ -47,7 +47,7 @@ class _Model:
             raise self.unsupported(f"a {self.key(key)} for each layer")
         if type(found) not in (int, float) or not 0 <= found < math.inf:
             raise damaged(self.name, f"its {self.key(key)} is {found!r}")
-        return found  # type: ignore[no-any-return]
+        return cast(float, found)
 
     def count(self, key: str, default: int | None = None) -> int:
         found = self.number(key, default)

@@ -34,7 +34,7 @@ class Header(NamedTuple):
 
 def parse(name: str, file: Contents) -> Header:
     cursor = _Cursor(name, file.mapped().data)
-    if cursor.take(4) != b"GGUF":
+    if bytes(cursor.take(4)) != b"GGUF":
         raise ModelError(
             f"{name} is not a GGUF file.\nFix: pass a .gguf or .safetensors file, or a folder."
         )
