@@ -77,7 +77,7 @@ def divide(
     requests: int | None,
     cache_tokens: int | None,
 ) -> Budget:
-    """Sizes that are None shrink until a step takes at most half of what the weights leave."""
+    """Sizes that are None shrink until a step takes at most a quarter of what the weights leave."""
     most = min(limit or machine_memory(), machine_memory())
     budget = Budget(context, chunk or _CHUNK, requests or _REQUESTS, guesses)
     page, one = sum(x.page_bytes for x in networks), pages_for(context)
@@ -88,7 +88,7 @@ def divide(
         budget = replace(budget, pages=min(pages, most // page + 1))
         needs = budget.footprint(networks)
         step = needs.scratch + needs.outputs
-        if needs.total <= most or (not cache_tokens and 2 * step <= most - needs.weights):
+        if needs.total <= most or (not cache_tokens and 4 * step <= most - needs.weights):
             break
         halves = chunk or max(budget.chunk // 2, 1), requests or max(budget.requests // 2, 1)
         if halves == (budget.chunk, budget.requests):
