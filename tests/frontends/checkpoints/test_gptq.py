@@ -11,7 +11,7 @@ from trivet.frontends.checkpoints import opened
 from trivet.frontends.families.layers import Ports
 from trivet.ir import dtypes
 
-OUTPUTS = 24
+OUTPUTS = 48
 
 
 def packed(codes, bits):
@@ -51,6 +51,7 @@ CASES = [
     {"group": -1},
     {"group": 16},
     {"group": 48},
+    {"bits": 2},
     {"bits": 8},
     {"bits": 8, "sym": True, "group": 96},
 ]
@@ -117,7 +118,7 @@ def test_other_quantizations_are_refused(changes, words, tmp_path, refused):
     [
         ("a.scales", None, "needs qweight, qzeros and scales"),
         ("a.qzeros", np.zeros((3, 5), "i4"), "do not agree"),
-        ("a.qzeros", np.zeros((3, 3), "f4"), "int32"),
+        ("a.qzeros", np.zeros((3, 6), "f4"), "int32"),
         ("a.g_idx", None, "no g_idx"),
         ("a.g_idx", np.full(192, 3, "i4"), "do not fall in its 3 groups"),
         ("a.g_idx", np.zeros(191, "i4"), "do not fall in its 3 groups"),
