@@ -70,6 +70,7 @@ _TURN_ENDS = (
     *("<|eot_id|>", "<|eom_id|>", "<end_of_turn>", "<eos>"),
 )
 """A GGUF names one end where its model has several, so llama.cpp knows these by their text too."""
+_GPT2_END = "<|endoftext|>"
 _FLAGS = ("single_word", "lstrip", "rstrip", "normalized", "special")
 
 
@@ -103,11 +104,11 @@ def _from_files(checkpoint: Checkpoint) -> Recipe | None:
         draft = _byte_level(ids, [line.rstrip("\r") for line in lines], words)
         later = checkpoint.json("added_tokens.json") or {}
         added = {str(n): {"content": text} for text, n in later.items()} | added
-        if "<|endoftext|>" in ids:
-            defaults = dict.fromkeys(("bos_token", "eos_token", "unk_token"), "<|endoftext|>")
-            settings = defaults | settings
     else:
         return None
+    own = _added(_listed_in(text or ""))
+    if "eos_token" not in settings and _GPT2_END in (ids if text is None else own):
+        settings = dict.fromkeys(("bos_token", "eos_token", "unk_token"), _GPT2_END) | settings
     named = {
         role: token.get("content") if isinstance(token, dict) else token
         for role, token in settings.items()
@@ -117,7 +118,6 @@ def _from_files(checkpoint: Checkpoint) -> Recipe | None:
     entries = [added[n] for n in sorted(added, key=int)]
     if text is None:
         entries += [{"content": x, "special": True} for x in roles.values() if x in ids]
-    own = _added(_listed_in(text or ""))
     lacking = {x: token for x, token in _added(entries).items() if x not in own}
     draft.add_tokens([*lacking.values()])
     ends = [roles["eos_token"]] if "eos_token" in roles else []

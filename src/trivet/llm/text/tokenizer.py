@@ -54,20 +54,21 @@ class Tokenizer:
         """The text of each control token."""
         self._library: CompiledTokenizer | None = None
         self._bytes: dict[int, bytes] = {}
+        self._secret = secrets.token_hex(12)
         if recipe is not None:
             self._compile(recipe)
 
     def _compile(self, recipe: Recipe) -> None:
         from tokenizers import AddedToken
 
-        draft, self._secret = recipe.draft, secrets.token_hex(12)
+        draft = recipe.draft
         special = [token for token in recipe.added if token.special]
         # The library matches all control tokens or none. A second name for each, which no text
         # can guess, lets one text hold both real ones and their look-alikes.
         self._aliases = {x.content: f"<{self._secret}:{n}>" for n, x in enumerate(special)}
         draft.add_tokens(
             [
-                AddedToken(alias, lstrip=x.lstrip, rstrip=x.rstrip, normalized=x.normalized)
+                AddedToken(alias, lstrip=x.lstrip, rstrip=x.rstrip, normalized=False)
                 for x, alias in zip(special, self._aliases.values(), strict=True)
             ]
         )
@@ -107,9 +108,8 @@ class Tokenizer:
 
     def encode_marked(self, text: str) -> list[int]:
         """For a text of control tokens and `quoted` parts. Nothing is added around it."""
-        if self._library is None:
-            raise self.lack()
-        parts = text.split(self._secret)
+        if len(parts := text.split(self._secret)) == 1:
+            return self.encode(text, special=False)
         aliased = "".join(self._control.sub(lambda x: self._aliases[x[0]], part) for part in parts)
         return [self._originals.get(n, n) for n in self.encode_literal(aliased)]
 
