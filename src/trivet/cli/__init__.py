@@ -15,6 +15,7 @@ import trivet
 from trivet.cli import (
     bench,
     cache,
+    chat,
     check,
     compare,
     compile,
@@ -39,6 +40,7 @@ _COMMANDS = {
     "export": export,
     "pull": pull,
     "exec": exec,
+    "chat": chat,
 }
 
 

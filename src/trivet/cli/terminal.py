@@ -6,19 +6,49 @@ import json
 import re
 import sys
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, TextIO
 
 import trivet
 
 _UNUSUAL = re.compile(r"[^ -~\n\t]")
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 _WIPE = "\r\x1b[K"
 
 
 def show(text: str) -> None:
-    try:
+    with _delivering():
         _write(sys.stdout, text)
+
+
+@contextmanager
+def flowing() -> Iterator[Callable[[str, TextIO], None]]:
+    """Shows a model's prose as it comes, and ends each stream's line. A pipe gets it unchanged."""
+    current: TextIO | None = None
+
+    def flow(text: str, stream: TextIO) -> None:
+        nonlocal current
+        if not text:
+            return
+        if stream.isatty():
+            text = _CONTROL.sub(lambda found: _visible(found[0]), text)
+        with _delivering():
+            if current is not None and current is not stream:
+                _put(current, "\n")
+            _put(current := stream, text)
+
+    try:
+        yield flow
+    finally:
+        with _delivering():
+            _put(current or sys.stdout, "\n")
+
+
+@contextmanager
+def _delivering() -> Iterator[None]:
+    try:
+        yield
     except BrokenPipeError:
         raise
     except OSError as error:
@@ -83,9 +113,12 @@ def error_kind(error: trivet.Error) -> str:
 
 
 def _write(stream: TextIO, text: str, end: str = "\n") -> None:
-    safe = _UNUSUAL.sub(lambda found: _visible(found[0]), text)
+    _put(stream, _UNUSUAL.sub(lambda found: _visible(found[0]), text) + end)
+
+
+def _put(stream: TextIO, text: str) -> None:
     encoding = stream.encoding or "utf-8"
-    stream.write(safe.encode(encoding, "backslashreplace").decode(encoding) + end)
+    stream.write(text.encode(encoding, "backslashreplace").decode(encoding))
     stream.flush()
 
 

@@ -79,9 +79,7 @@ class Chat:
 
     def _thinking(self, template: Template, prompt: str) -> Thinking:
         if THOUGHT not in template.source and THINK not in template.source:
-            return (
-                Thinking.MAYBE if len(self._tokenizer.encode(THINK, False)) == 1 else Thinking.NEVER
-            )
+            return Thinking.MAYBE if self._tokenizer.has(THINK) else Thinking.NEVER
         if (prompt := prompt.rstrip()).endswith(THINK):
             return Thinking.BEGUN
         return Thinking.NEVER if prompt.endswith(THOUGHT) else Thinking.MAYBE

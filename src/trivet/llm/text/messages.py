@@ -25,7 +25,7 @@ def plain(given: object, subject: str) -> Any:
         copy = json.loads(json.dumps(given, default=_fields, ensure_ascii=False).encode())
     except (TypeError, ValueError, RecursionError) as error:
         raise InputError(
-            f"{subject} is not JSON: {str(error):.200}.\n"
+            f"{subject} is not JSON: {error!s:.200}.\n"
             f"Fix: use only dicts, lists, numbers and valid Unicode."
         ) from None
     level = [copy]

@@ -43,7 +43,7 @@ class _Words:
 
 
 _WORDS = {
-    "gpt-2": _Words(_GPT2),
+    **dict.fromkeys(("gpt-2", "default"), _Words(_GPT2)),
     **dict.fromkeys(("smollm", "starcoder", "refact"), _Words(_GPT2, lone_digits=True)),
     **dict.fromkeys(
         ("llama-bpe", "llama3", "llama-v3"), _Words(_LLAMA3, taken_whole=True, begins=True)
@@ -85,9 +85,11 @@ class Recipe:
 
 
 def recipe_of(checkpoint: Checkpoint) -> Recipe | None:
-    if "tokenizer.ggml.tokens" in checkpoint.metadata:
-        return _from_metadata(checkpoint.name, checkpoint.metadata)
-    return _from_files(checkpoint)
+    if "tokenizer.ggml.tokens" not in (metadata := checkpoint.metadata):
+        return _from_files(checkpoint)
+    if metadata.get("tokenizer.ggml.model") in (None, "none", "no_vocab"):
+        return None
+    return _from_metadata(checkpoint.name, metadata)
 
 
 def _from_files(checkpoint: Checkpoint) -> Recipe | None:
@@ -150,7 +152,7 @@ def _from_metadata(name: str, metadata: Mapping[str, Any]) -> Recipe:
     ids = {text: n for n, text in enumerate(texts)}
     roles = {role: text for role, key in _ROLES.items() if (text := token(key))}
     if (model := field("model")) == "gpt2":
-        if (words := _WORDS.get(pre := field("pre", "gpt-2").replace("default", "gpt-2"))) is None:
+        if (words := _WORDS.get(pre := field("pre", "default"))) is None:
             raise _unsupported(name, f"the pre-tokenizer {pre!r}", _WORDS)
         draft, begins = _byte_level(ids, field("merges", ()), words), words.begins
     elif model == "llama":

@@ -100,6 +100,9 @@ class Tokenizer:
         """What looks like a control token stays text."""
         return self._encoded(text, False, literally=True)
 
+    def has(self, token: str) -> bool:
+        return self._library is not None and self._library.token_to_id(token) is not None
+
     def quoted(self, text: str) -> str:
         """A text whose look-alikes of control tokens `encode_marked` will leave as text."""
         if self._library is None:
