@@ -48,7 +48,7 @@ def configure(parser: ArgumentParser) -> None:
         "--chat-template", metavar="FILE", help="Jinja, in place of the model's own"
     )
     parser.add_argument("--context", type=options.count, metavar="N", help="default: the model's")
-    parser.add_argument("--quantize", choices=("q8_0", "q4_0"), help="quantize while loading")
+    options.add_quantize(parser)
     parser.add_argument("--draft", metavar="MODEL", help="speculate with this, or with 'lookup'")
     options.add_settings(parser, target=False)
 

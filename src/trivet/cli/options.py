@@ -14,8 +14,8 @@ from trivet.runtime.cache.folder import size_of
 MODEL = "an ONNX or TOSA file, or hf://owner/repo/file"
 
 
-def add_model(parser: ArgumentParser) -> None:
-    parser.add_argument("model", metavar="MODEL", help=MODEL)
+def add_model(parser: ArgumentParser, what: str = MODEL) -> None:
+    parser.add_argument("model", metavar="MODEL", help=what)
     add_level(parser)
 
 
@@ -68,10 +68,17 @@ def add_isa(parser: ArgumentParser) -> None:
     parser.add_argument("--isa", help="the instruction set, such as avx2 (default: this machine's)")
 
 
-def add_settings(parser: ArgumentParser) -> None:
+def add_quantize(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--quantize", type=str.lower, choices=("q8_0", "q4_0"), help="shrink the weights at load"
+    )
+
+
+def add_settings(parser: ArgumentParser, target: bool = True) -> None:
     parser.add_argument("--threads", type=count, metavar="N", help="default: all that are allowed")
     add_isa(parser)
-    parser.add_argument("--target", choices=TARGETS, default="cpu", help="default: cpu")
+    if target:
+        parser.add_argument("--target", choices=TARGETS, default="cpu", help="default: cpu")
     parser.add_argument(
         "--memory-limit", type=_size, metavar="BYTES", help="the most a call may need, such as 512M"
     )

@@ -62,7 +62,7 @@ class Chat:
         given = plain(template_options, "an option of the template")
         given |= {"messages": conversation, "tools": listed}
         text = template.render(self._variables | with_texts(given, self._tokenizer.quoted))
-        prompt_ids, thinking = self._tokenizer.encode_marked(text), self._thinking(template, text)
+        prompt_ids, thinking = self._tokenizer.encode(text, False), self._thinking(template, text)
         grammar = None
         if forced or response_format is not None:
             from trivet.llm.text.forcing import reply_grammar

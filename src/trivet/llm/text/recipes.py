@@ -77,8 +77,6 @@ _FLAGS = ("single_word", "lstrip", "rstrip", "normalized", "special")
 @dataclass(frozen=True)
 class Recipe:
     draft: tokenizers.Tokenizer
-    added: Sequence[AddedToken]
-    """The tokens that are found in a text before it is cut into words."""
     roles: Mapping[str, str]
     """The text of `bos_token`, `eos_token` and so on."""
     ends: Sequence[str]
@@ -108,7 +106,7 @@ def _from_files(checkpoint: Checkpoint) -> Recipe | None:
         added = {str(n): {"content": text} for text, n in later.items()} | added
     else:
         return None
-    own = _added(_listed_in(text or ""))
+    own = _added_in(text or "")
     if "eos_token" not in settings and _GPT2_END in (ids if text is None else own):
         settings = dict.fromkeys(("bos_token", "eos_token", "unk_token"), _GPT2_END) | settings
     named = {
@@ -120,23 +118,20 @@ def _from_files(checkpoint: Checkpoint) -> Recipe | None:
     entries = [added[n] for n in sorted(added, key=int)]
     if text is None:
         entries += [{"content": x, "special": True} for x in roles.values() if x in ids]
-    lacking = {x: token for x, token in _added(entries).items() if x not in own}
-    draft.add_tokens([*lacking.values()])
+    draft.add_tokens([_added(entry) for entry in entries if entry["content"] not in own])
     ends = [roles["eos_token"]] if "eos_token" in roles else []
-    return Recipe(draft, [*own.values(), *lacking.values()], roles, ends)
+    return Recipe(draft, roles, ends)
 
 
-def _listed_in(text: str) -> Any:
+def _added_in(text: str) -> set[str]:
     """A tokenizer.json's added tokens, without parsing its megabytes of vocabulary again."""
     found = re.search(r'"added_tokens"\s*:\s*(?=\[)', text)
-    return json.JSONDecoder().raw_decode(text, found.end())[0] if found else []
+    entries = json.JSONDecoder().raw_decode(text, found.end())[0] if found else []
+    return {entry["content"] for entry in entries}
 
 
-def _added(entries: Iterable[Mapping[str, Any]]) -> dict[str, AddedToken]:
-    return {
-        x["content"]: AddedToken(x["content"], **{flag: x[flag] for flag in _FLAGS if flag in x})
-        for x in entries
-    }
+def _added(entry: Mapping[str, Any]) -> AddedToken:
+    return AddedToken(entry["content"], **{flag: entry[flag] for flag in _FLAGS if flag in entry})
 
 
 def _from_metadata(name: str, metadata: Mapping[str, Any]) -> Recipe:
@@ -178,7 +173,7 @@ def _from_metadata(name: str, metadata: Mapping[str, Any]) -> Recipe:
         for role, usual in (("bos", begins), ("eos", False))
     )
     draft.post_processor = processors.TemplateProcessing([*before, {"seq": "A"}, *after])
-    return Recipe(draft, added, roles, ends)
+    return Recipe(draft, roles, ends)
 
 
 def _byte_level(ids: dict[str, int], merges: Iterable[str], words: _Words) -> tokenizers.Tokenizer:

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import re
-import secrets
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
 from trivet.errors import InputError, ModelError
+from trivet.llm.text.quoting import Quoting
 
 if TYPE_CHECKING:
     from tokenizers import CompiledTokenizer
@@ -54,87 +54,50 @@ class Tokenizer:
         """The text of each control token."""
         self._library: CompiledTokenizer | None = None
         self._bytes: dict[int, bytes] = {}
-        self._secret = secrets.token_hex(12)
+        self._quoting = Quoting(None, {})
         if recipe is not None:
             self._compile(recipe)
 
     def _compile(self, recipe: Recipe) -> None:
-        from tokenizers import AddedToken
-
         draft = recipe.draft
-        special = [token for token in recipe.added if token.special]
-        # The library matches all control tokens or none. A second name for each, which no text
-        # can guess, lets one text hold both real ones and their look-alikes.
-        self._aliases = {x.content: f"<{self._secret}:{n}>" for n, x in enumerate(special)}
-        draft.add_tokens(
-            [
-                AddedToken(alias, lstrip=x.lstrip, rstrip=x.rstrip, normalized=False)
-                for x, alias in zip(special, self._aliases.values(), strict=True)
-            ]
-        )
         draft.padding = draft.truncation = None
         self._library = library = draft.compile()
-        added = library.added_tokens
-        self.controls = {n: x.content for n, x in added.items() if x.content in self._aliases}
-        self._originals = {
-            library.token_to_id(self._aliases[text]): n for n, text in self.controls.items()
-        }
-        self.size = library.get_vocab_size() - len(self._originals)
+        self.size, added = library.get_vocab_size(), library.added_tokens
         self.ends |= {n for n in map(library.token_to_id, recipe.ends) if n is not None}
-        choices = "|".join(map(re.escape, sorted(self._aliases, key=len, reverse=True)))
-        self._control = re.compile(choices or "(?!)")
-        self._control_start = re.compile(f"(?={self._control.pattern}).", re.DOTALL)
+        controls = {n: token for n, token in added.items() if token.special}
+        self.controls = {n: token.content for n, token in controls.items()}
+        self._quoting = Quoting(draft, controls)
         decoder = draft.decoder.__getstate__() if draft.decoder else b""
         self._byte_level, self._falls_back = b'"ByteLevel"' in decoder, b'"ByteFallback"' in decoder
         if self._byte_level:
-            self._bytes = {
-                n: x.content.encode() for n, x in added.items() if n not in self._originals
-            }
+            self._bytes = {n: token.content.encode() for n, token in added.items()}
         self._bytes |= {n: x.encode() if x in MARKS else b"" for n, x in self.controls.items()}
-
-    def encode(self, text: str, special: bool = True) -> list[int]:
-        """`special` adds what the model wants around a text, such as its first token."""
-        return self._encoded(text, special, literally=False)
-
-    def encode_literal(self, text: str) -> list[int]:
-        """What looks like a control token stays text."""
-        return self._encoded(text, False, literally=True)
 
     def has(self, token: str) -> bool:
         return self._library is not None and self._library.token_to_id(token) is not None
 
-    def quoted(self, text: str) -> str:
-        """A text whose look-alikes of control tokens `encode_marked` will leave as text."""
-        if self._library is None:
-            return text
-        return self._control_start.sub(rf"\g<0>{self._secret}", text)
-
-    def encode_marked(self, text: str) -> list[int]:
-        """For a text of control tokens and `quoted` parts. Nothing is added around it."""
-        if len(parts := text.split(self._secret)) == 1:
-            return self.encode(text, special=False)
-        aliased = "".join(self._control.sub(lambda x: self._aliases[x[0]], part) for part in parts)
-        return [self._originals.get(n, n) for n in self.encode_literal(aliased)]
-
-    def _encoded(self, text: str, special: bool, literally: bool) -> list[int]:
+    def encode(self, text: str, special: bool = True) -> list[int]:
+        """`special` adds what the model wants around a text, such as its first token."""
         if self._library is None:
             raise self.lack()
         try:
             text.encode()
-        except UnicodeEncodeError as error:
-            raise InputError(
-                f"the text holds {text[error.start]!a}, which is half of a surrogate pair.\n"
-                f"Fix: pass valid Unicode."
-            ) from None
-        try:
-            return self._library.encode(
-                text, add_special_tokens=special, encode_special_tokens=literally
-            ).ids
+            if self._quoting.has_quotes(text):
+                return self._quoting.encode(text)
+            return self._library.encode(text, add_special_tokens=special).ids
         except ValueError as error:
             raise InputError(
                 f"the tokenizer of {self.name} cannot encode this text: {error}.\n"
-                f"Fix: keep to what its vocabulary has."
+                f"Fix: pass valid Unicode that its vocabulary covers."
             ) from None
+
+    def encode_literal(self, text: str) -> list[int]:
+        """With no control token, whatever the text looks like."""
+        return self.encode(self.quoted(text), special=False)
+
+    def quoted(self, text: str) -> str:
+        """For a template to put in a prompt. What looks like a control token in it stays text."""
+        return self._quoting.quoted(text)
 
     def decode(self, ids: Sequence[int]) -> str:
         """Without control tokens. Bytes that make no character become U+FFFD."""
@@ -156,7 +119,7 @@ class Tokenizer:
         return self._library.decode([token], skip_special_tokens=False).encode()
 
     def _spelled(self, token: int) -> bytes:
-        if self._library is None or token < 0 or token in self._originals:
+        if self._library is None or token < 0:
             return b""
         if (piece := self._library.id_to_token(token)) is None:
             return b""
