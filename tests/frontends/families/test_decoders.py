@@ -15,7 +15,9 @@ from trivet.api.settings import Settings
 from trivet.frontends.checkpoints import opened
 from trivet.frontends.families import DECODERS, decoder
 from trivet.ir import dtypes
+from trivet.ir.sizes import Sizes
 from trivet.ops.paged import cache_types
+from trivet.ops.projections import projection
 
 CASES = {
     f"{name} ({file.stem})": case
@@ -94,6 +96,15 @@ def test_a_tied_table_may_be_saved_as_the_head(tmp_path):
     tensors = random_tensors(case["shapes"])
     tensors["lm_head.weight"] = tensors.pop("model.embed_tokens.weight")
     assert_recorded(Runner(write_checkpoint(tmp_path, case["config"], tensors)).logits(), case)
+
+
+@pytest.mark.parametrize(
+    ("name", "kept"), [("llama 3, tied", {"lm_head": 8}), ("qwen3_moe", {"lm_head": 8, "gate": 0})]
+)
+def test_four_bits_spare_the_last_layer_and_routers(name, kept, tmp_path):
+    graph = decoder(opened(write_case(tmp_path, case_of(name)), "q4_0"))(Sizes()).graph
+    bits = {x.origins[0].split(".")[-1]: x["bits"] for x in graph.nodes if x.op is projection}
+    assert {part: n for part, n in bits.items() if n != 4} == kept
 
 
 def test_factors_divide_the_frequencies(tmp_path):

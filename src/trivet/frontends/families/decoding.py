@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any, ClassVar
 
 from trivet import ops
@@ -65,13 +66,13 @@ class Decoder(ABC):
         """The tokens' rows, and the table for `scores`."""
         if self.tied and "weight" not in table and "lm_head.weight" in self.checkpoint:
             table = Weights(self.checkpoint, "lm_head")  # a file may keep either name of the two
-        matrix = table.matrix(self.vocabulary, width)
+        matrix = (_in_bytes(table) if self.tied else table).matrix(self.vocabulary, width)
         with table.at():
             return ops.look_up(matrix, step.tokens), matrix
 
     def scores(self, head: Weights, x: Value, table: Matrix) -> Value:
         if not self.tied:
-            return linear(head, x, self.vocabulary)
+            return linear(_in_bytes(head), x, self.vocabulary)
         with head.at():
             return ops.project(x, table)
 
@@ -106,6 +107,13 @@ class Step:
     def needed(self, layer: int, x: Value) -> Value:
         """The rows that matter after a layer's attention. After the last, only the wanted do."""
         return ops.take(x, self._wanted, 0) if layer == self._last else x
+
+
+def _in_bytes(head: Weights) -> Weights:
+    """`quantize` leaves the last layer 8 bits. In 4, GPT-2 would lose half of its top tokens."""
+    if (whole := head.checkpoint).quantize is None:
+        return head
+    return Weights(replace(whole, quantize="q8_0", open_weights=lambda: whole.weights), head.name)
 
 
 def _cache_names(layer: int) -> tuple[str, str]:
