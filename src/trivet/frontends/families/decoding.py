@@ -110,7 +110,7 @@ class Step:
 
 
 def _in_bytes(head: Weights) -> Weights:
-    """`quantize` leaves the last layer 8 bits. In 4, GPT-2 would lose half of its top tokens."""
+    """`quantize` leaves the last layer 8 bits. In 4, it costs GPT-2 more than all others do."""
     if (whole := head.checkpoint).quantize is None:
         return head
     return Weights(replace(whole, quantize="q8_0", open_weights=lambda: whole.weights), head.name)
