@@ -119,7 +119,7 @@ class Tokenizer:
         return self._library.decode([token], skip_special_tokens=False).encode()
 
     def _spelled(self, token: int) -> bytes:
-        if self._library is None or token < 0:
+        if self._library is None or not 0 <= token < 2**32:
             return b""
         if (piece := self._library.id_to_token(token)) is None:
             return b""
