@@ -42,6 +42,7 @@ FAMILIES = {
     "[TOOL_CALLS]heat[ARGS]": with_tools(
         "[TOOL_CALLS]{{ c.name }}[ARGS]{{ c.arguments | tojson }}"
     ),
+    "[TOOL_CALLS] [{": with_tools("[TOOL_CALLS] [{{ c | tojson }}]"),
     "<tool_call>": TEMPLATE,
 }
 """By how a call begins."""

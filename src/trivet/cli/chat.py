@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import sys
 from argparse import ArgumentParser, Namespace
+from collections.abc import Callable
 from contextlib import closing, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -16,7 +17,7 @@ if TYPE_CHECKING:
     from trivet.llm.text.messages import Message
 
 _LOADING = ("threads", "isa", "memory_limit", "context", "quantize", "chat_template", "draft")
-_SAMPLING = {
+_SAMPLING: dict[str, tuple[Callable[[str], float], str]] = {
     "temperature": (options.real, "0, the default, takes the likeliest token"),
     "top_k": (options.count, "choose among this many tokens"),
     "top_p": (options.real, "choose among the likeliest tokens that add up to this"),
@@ -137,9 +138,10 @@ class _Talk:
         kept = turns
         while len(kept) > 1 and self._length(kept) + room > self._llm.context:
             kept = kept[2:]
+        text = self.answer(kept)
         if kept is not turns:
             terminal.note("The context is full, so the earliest turns are forgotten.")
-        return [*kept, {"role": "assistant", "content": self.answer(kept)}]
+        return [*kept, {"role": "assistant", "content": text}]
 
     def _length(self, turns: list[Message]) -> int:
         return len(self._llm.chat_format.prepare([*self._opening, *turns]).prompt_ids)

@@ -1,4 +1,4 @@
-"""A tokenizer is the same from files and from a GGUF, and look-alikes of control tokens are text."""
+"""A tokenizer is the same from files and from a GGUF, and quoted control tokens stay text."""
 
 import json
 

@@ -10,16 +10,17 @@ import numpy as np
 
 from trivet.errors import InputError
 from trivet.llm.extras import from_the_extra
-from trivet.llm.text.grammars import LIMITS, refusal
+from trivet.llm.text.grammars import refusal
 
 with from_the_extra("a grammar"):
-    from llguidance import LLMatcher, LLTokenizer, TokenizerWrapper
+    from llguidance import LLMatcher, LLParserLimits, LLTokenizer, TokenizerWrapper
 
 if TYPE_CHECKING:
     from trivet.ir.dtypes import Array
     from trivet.llm.text import Tokenizer
 
 _TRIES = WeakKeyDictionary["Tokenizer", dict[int, LLTokenizer]]()
+_TERSE = LLParserLimits(verbose_errors=False)
 _BUILDING = threading.Lock()
 _PENALTIES = np.where(np.arange(256)[:, None] >> np.arange(8) & 1, 0, -np.inf).astype(np.float32)
 """For each byte of a mask, what to add to the scores of its eight tokens."""
@@ -33,7 +34,7 @@ class Constraint:
             tries = _TRIES.setdefault(tokenizer, {})
             if vocabulary not in tries:
                 tries[vocabulary] = _Vocabulary(tokenizer, vocabulary).trie()
-        self._matcher = LLMatcher(tries[vocabulary], grammar, log_level=0, limits=LIMITS)
+        self._matcher = LLMatcher(tries[vocabulary], grammar, log_level=0, limits=_TERSE)
         if self._matcher.is_error():
             raise refusal("the grammar", self._matcher.get_error())
 

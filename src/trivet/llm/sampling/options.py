@@ -59,7 +59,8 @@ class Sampling:
 
 
 def _number(name: str, given: Any, low: float, high: float) -> float:
-    if isinstance(given, bool) or not isinstance(given, Real) or not low <= given <= high:
+    is_number = isinstance(given, Real) and not isinstance(given, bool)
+    if not (is_number and low <= given <= high):
         raise _wrong(name, given, f"a number from {low:g} to {high:g}")
     return float(given)
 

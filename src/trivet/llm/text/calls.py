@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import re
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, NoReturn
 
 _SPACE = re.compile(r"\s*")
@@ -125,6 +125,7 @@ MISTRAL = Syntax(
     around=("[TOOL_CALLS][", "]"),
     short_ids=True,
 )
+MISTRAL_SPACED = replace(MISTRAL, around=("[TOOL_CALLS] [", "]"))
 MISTRAL_NAMED = Syntax(
     "[TOOL_CALLS]",
     lambda name: f"[TOOL_CALLS]{name}[ARGS]",

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 
 _SIGNS = {
     r"\[TOOL_CALLS\]probe_tool": calls.MISTRAL_NAMED,
+    r"\[TOOL_CALLS\] \[": calls.MISTRAL_SPACED,
     r"\[TOOL_CALLS\]|\[AVAILABLE_TOOLS\]": calls.MISTRAL,
     r"(?s)\A(?!.*<tool_call>\s*(<function|probe_tool)).*<tool_call>": calls.HERMES,
     r'"parameters": ?\{"probe_key": ?"probe_value"': calls.LLAMA,
@@ -40,7 +41,7 @@ _CALL = {
     "function": {"name": "probe_tool", "arguments": {"probe_key": "probe_value"}},
 }
 _QUESTION = {"role": "user", "content": "probe_question"}
-_EXCHANGE = [
+_EXCHANGE: list[Message] = [
     {"role": "assistant", "content": "", "tool_calls": [_CALL]},
     {"role": "tool", "content": "probe_result", "name": "probe_tool", "tool_call_id": "probe0001"},
 ]

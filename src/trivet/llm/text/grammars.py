@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -10,10 +11,6 @@ from trivet.errors import InputError
 from trivet.llm.extras import from_the_extra
 from trivet.llm.text.messages import plain
 
-with from_the_extra("a grammar"):
-    from llguidance import LLMatcher, LLParserLimits, regex_to_lark
-
-LIMITS = LLParserLimits(verbose_errors=False)
 Part = dict[str, Any]
 """One entry in llguidance's list of grammars. The first of a list names the others as `@name`."""
 
@@ -26,7 +23,7 @@ _ONE_LINE = {
 """Given free whitespace, a small model may write nothing else until it runs out of tokens."""
 _OPENING = {
     *("additionalProperties", "patternProperties", "unevaluatedProperties", "minProperties"),
-    *("allOf", "anyOf", "oneOf", "$ref", "enum", "const"),
+    *("$ref", "enum", "const"),
 }
 """With any of these, an object may need more than the properties that it lists."""
 
@@ -48,6 +45,8 @@ def format_part(response_format: object) -> Part | None:
         case {"type": "json_object"}:
             return schema_part({"type": "object"}, "response_format")
         case {"type": "regex", "regex": str(regex)}:
+            with from_the_extra("a grammar"):
+                from llguidance import regex_to_lark
             part = lark_part(f"start: /{regex_to_lark(regex, 'dw')}/" if regex else 'start: ""')
             return _checked(part, "the regex of response_format")
         case {"type": "grammar", "grammar": str(lark)}:
@@ -65,7 +64,9 @@ def schema_part(schema: object, subject: str) -> Part:
         raise refusal(subject, f"it is {schema!r:.80}, where a JSON schema is a dict")
     own = schema.get("x-guidance")
     options = (own if isinstance(own, dict) else {}) | _ONE_LINE
-    return _checked({"json_schema": _closed(schema) | {"x-guidance": options}}, subject)
+    if not re.search(r'"(allOf|oneOf)":', json.dumps(schema)):  # whose meaning closing would change
+        schema = _closed(schema)
+    return _checked({"json_schema": schema | {"x-guidance": options}}, subject)
 
 
 def lark_part(text: str) -> Part:
@@ -82,22 +83,22 @@ def refusal(subject: str, reason: str) -> InputError:
 
 
 def _checked(part: Part, subject: str) -> Part:
-    if reason := LLMatcher.validate_grammar(joined(part), limits=LIMITS):
+    with from_the_extra("a grammar"):  # here, so that a start does not wait for it
+        from llguidance import LLMatcher
+
+    if reason := LLMatcher.validate_grammar(joined(part)):
         raise refusal(subject, reason)
     return part
 
 
-def _closed(schema: Any, whole: bool = True) -> Any:
+def _closed(schema: Any) -> Any:
     """An object that lists its properties gets no others, which a model could invent for ever."""
-    if not isinstance(schema, dict):
+    if not isinstance(schema, dict) or "anyOf" in schema:
         return schema
-    closed = {"items": _closed(schema["items"], False)} if "items" in schema else {}
-    reusable = ("$defs", "definitions") if whole and '"allOf"' not in json.dumps(schema) else ()
-    if schema.keys() & _OPENING - {"additionalProperties", "$ref"}:
-        return schema
-    for key in ("properties", *reusable):
+    closed = {"items": _closed(schema["items"])} if "items" in schema else {}
+    for key in ("properties", "$defs", "definitions"):
         if isinstance(inner := schema.get(key), dict):
-            closed[key] = {name: _closed(x, False) for name, x in inner.items()}
+            closed[key] = {name: _closed(x) for name, x in inner.items()}
     listed, required = closed.get("properties"), schema.get("required", [])
     complete = listed and isinstance(required, list) and all(f"{x}" in listed for x in required)
     if complete and not schema.keys() & _OPENING:

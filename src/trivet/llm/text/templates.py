@@ -14,6 +14,7 @@ from trivet.llm.extras import from_the_extra
 with from_the_extra("a chat template"):
     import jinja2
     from jinja2 import ext, nodes, parser, runtime, sandbox, utils
+    from jinja2.exceptions import SecurityError
 
 _MOST_STEPS = 2_000_000
 """Rounds of loops, and calls. A conversation takes some tens for each message."""
@@ -29,7 +30,8 @@ class Template:
             tree = _SANDBOX.parse(source)
             for loop in list(tree.find_all(nodes.For)):
                 loop.iter = nodes.Filter(loop.iter, "counted", [], [], None, None)
-            self._compiled = _SANDBOX.from_string(tree.set_environment(_SANDBOX))
+            tree.set_environment(_SANDBOX)
+            self._compiled = _SANDBOX.from_string(tree)
         except (jinja2.TemplateError, SyntaxError, RecursionError, ValueError) as error:
             line = f" at line {error.lineno}" if hasattr(error, "lineno") else ""
             raise blame(
@@ -69,7 +71,7 @@ class _Namespace(utils.Namespace):
 
     def __setitem__(self, name: str, value: Any) -> None:
         if f"{name}".startswith("_"):
-            raise sandbox.SecurityError(f"a namespace cannot have the attribute {name!r}")
+            raise SecurityError(f"a namespace cannot have the attribute {name!r}")
         super().__setitem__(name, value)
 
 
@@ -92,14 +94,14 @@ class _Sandbox(sandbox.ImmutableSandboxedEnvironment):
         else:
             large = sum(lengths) * sum(counts) > _LONGEST
         if large:
-            raise sandbox.SecurityError(f"a result of {operator} is too large")
+            raise SecurityError(f"a result of {operator} is too large")
         return super().call_binop(context, operator, left, right)
 
 
 def _spend(steps: int) -> None:
     _steps.set(spent := _steps.get() + steps)
     if spent > _MOST_STEPS:
-        raise sandbox.SecurityError(f"it takes more than {_MOST_STEPS:,} steps")
+        raise SecurityError(f"it takes more than {_MOST_STEPS:,} steps")
 
 
 @jinja2.pass_context  # which keeps Jinja from folding it as it compiles
