@@ -22,6 +22,8 @@ class Context:
     """The number of each string that the graph mentions."""
     turns: list[Value] = field(default_factory=list)
     """The i64 turn of each loop around the node, outermost first."""
+    seed: Value | None = None
+    """A u64 that the caller gives, for every random operator to draw by."""
     opset: int = 0
     """Of the node's own domain."""
     place: tuple[int, ...] = ()

@@ -22,8 +22,11 @@ _OVERRIDES_SINCE = 4
 """From this IR version, a call may replace an initializer that is also listed as an input."""
 
 
-def import_model(source: OnnxSource, sizes: Sizes) -> Module:
-    """Raises `NeedsCall` for a model that is sound so far, but cannot be built without a call."""
+def import_model(source: OnnxSource, sizes: Sizes, seed: TensorSpec | None = None) -> Module:
+    """Raises `NeedsCall` for a model that is sound so far, but cannot be built without a call.
+
+    `seed` is one more input, by which its random operators draw.
+    """
     model, shared = source.read(), Context()
     graph = model.graph
     functions = {(schemas.canonical(f.domain), f.name, f.overload): f for f in model.functions}
@@ -33,6 +36,10 @@ def import_model(source: OnnxSource, sizes: Sizes) -> Module:
     hints = {declared.name: declarations.hinted(declared) for declared in graph.output}
     with Builder(sizes) as builder, shared.active():
         signature, parameters = _add_inputs(model, scope, sizes)
+        if seed is not None:
+            parameter, item = declarations.add_input(seed, sizes)
+            shared.seed, parameters = carrier(item), (*parameters, parameter)
+            signature = replace(signature, inputs=(*signature.inputs, seed))
         items = scope.build(graph.node, list(hints))
         scope.problems.report(source.name)
         if need := scope.problems.needs_call:

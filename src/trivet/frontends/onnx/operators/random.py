@@ -1,7 +1,8 @@
 """Random operators, which give the same numbers on every call.
 
 An element follows from its row-major position and a key. The key follows from the node's seed, or
-else its place in the model, and from the turn of each loop around it.
+else its place in the model, and from the turn of each loop around it. A model that is imported
+with a seed for an input mixes that in too.
 """
 
 from __future__ import annotations
@@ -142,7 +143,8 @@ def _bits(shape: Shape, seed: float | None, stream: int = 0) -> Value:
     """64 random bits for each element."""
     words = context().place if seed is None else [np.float64(seed).view(np.uint64)]
     key = ops.constant(2 * stream + (seed is None), dtypes.u64)
-    for word in [*(ops.constant(word, dtypes.u64) for word in words), *context().turns]:
+    varying = filter(None, [*context().turns, context().seed])
+    for word in [*(ops.constant(word, dtypes.u64) for word in words), *varying]:
         key = threefry(ops.convert(word, dtypes.u64), key)
     positions = ops.reshape(ops.iota(dims.product(shape)), shape)
     return threefry(ops.convert(positions, dtypes.u64), key)
