@@ -36,7 +36,8 @@ def pronounced(text: str, voice: str) -> list[str]:
 
 def _breaths(sentences: list[str]) -> list[str]:
     wholes = (unicodedata.normalize("NFD", sentence) for sentence in sentences)
-    return [part for whole in wholes for part in textwrap.wrap(whole, LONGEST)]
+    parts = (part for whole in wholes for part in textwrap.wrap(whole, LONGEST))
+    return [f"{part} " if part[-1] in ",:;" else part for part in parts]
 
 
 def _sentences(clauses: list[tuple[str, str]]) -> Iterator[str]:
