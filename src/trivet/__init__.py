@@ -30,6 +30,9 @@ if TYPE_CHECKING:
     from trivet.llm.embedding.models import Embedder, Reranker
     from trivet.llm.model import LLM
     from trivet.llm.requests import Completion
+    from trivet.llm.speech.speaker import Speaker, Speech
+    from trivet.llm.speech.transcriber import Transcriber
+    from trivet.llm.speech.transcripts import Transcript
     from trivet.runtime.host.extensions import LinAlgError
     from trivet.runtime.report import Plan
     from trivet.view.program import Instruction, Program, Slot
@@ -63,8 +66,12 @@ __all__ = [
     "ResourceError",
     "Size",
     "Slot",
+    "Speaker",
+    "Speech",
     "TensorSpec",
     "TraceError",
+    "Transcriber",
+    "Transcript",
     "UnpredictableWarning",
     "UnsupportedError",
     "cond",
@@ -101,6 +108,10 @@ _ON_DEMAND = {
     "Extent": "view.sizes",
     "Guard": "view.sizes",
     "Size": "view.sizes",
+    "Speaker": "llm.speech.speaker",
+    "Speech": "llm.speech.speaker",
+    "Transcriber": "llm.speech.transcriber",
+    "Transcript": "llm.speech.transcripts",
     "MissingOutputError": "view.shapes",
     "NonStaticExtentError": "view.shapes",
     "InvalidDimensionError": "view.shapes",

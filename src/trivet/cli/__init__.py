@@ -25,7 +25,9 @@ from trivet.cli import (
     kernels,
     pull,
     run,
+    speak,
     terminal,
+    transcribe,
 )
 
 _COMMANDS = {
@@ -41,6 +43,8 @@ _COMMANDS = {
     "pull": pull,
     "exec": exec,
     "chat": chat,
+    "transcribe": transcribe,
+    "speak": speak,
 }
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from argparse import ArgumentParser, ArgumentTypeError, Namespace, _ActionsContainer
+from typing import Any
 
 from trivet.api.loading import frontend
 from trivet.api.settings import TARGETS, Settings, settings
@@ -96,6 +97,11 @@ def chosen_model(args: Namespace) -> Source:
 
 def chosen_settings(args: Namespace) -> Settings:
     return settings(args.target, args.isa, args.threads, args.memory_limit)
+
+
+def keywords(args: Namespace) -> dict[str, Any]:
+    """The settings, as the public classes take them."""
+    return {name: getattr(args, name) for name in ("threads", "target", "isa", "memory_limit")}
 
 
 def count(text: str) -> int:

@@ -25,7 +25,9 @@ def configure(parser: ArgumentParser) -> None:
         "voice", metavar="VOICE", help="a voice's .onnx file, or a name: en_US-ljspeech-medium"
     )
     parser.add_argument("text", metavar="TEXT", help="what to say, or - to read that from stdin")
-    parser.add_argument("-o", "--output", required=True, metavar="OUT.wav", help="the file to write")
+    parser.add_argument(
+        "-o", "--output", required=True, metavar="OUT.wav", help="the file to write"
+    )
     parser.add_argument("--format", choices=_MARKS, help="default: as the file's name ends")
     parser.add_argument("--speed", type=options.real, default=1.0, help="from 0.25 to 4")
     parser.add_argument("--speaker", help="a name or a number, for a voice that has several")

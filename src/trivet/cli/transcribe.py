@@ -10,18 +10,25 @@ from trivet.cli import options, terminal
 
 
 def configure(parser: ArgumentParser) -> None:
-    parser.add_argument("model", metavar="MODEL", help="a name such as openai/whisper-tiny, or a folder")
+    parser.add_argument(
+        "model", metavar="MODEL", help="a name such as openai/whisper-tiny, or a folder"
+    )
     parser.add_argument("file", metavar="FILE", help="an audio file, or - to read one from stdin")
     parser.add_argument(
         "--format", choices=("text", "json", "srt", "vtt"), default="text", help="default: text"
     )
     parser.add_argument("--language", help="the one that is spoken, such as en (default: detected)")
     parser.add_argument(
-        "--task", choices=("transcribe", "translate"), default="transcribe", help="translate: to English"
+        "--task",
+        choices=("transcribe", "translate"),
+        default="transcribe",
+        help="translate: to English",
     )
     parser.add_argument("--prompt", help="text that might come before, to show names and style")
     parser.add_argument(
-        "--timestamps", action="store_true", help="find segments even in 30 s or less, as subtitles do"
+        "--timestamps",
+        action="store_true",
+        help="find segments even in 30 s or less, as subtitles do",
     )
     parser.add_argument("--quantize", choices=("q8_0", "q4_0"), help="the weights, as they load")
     options.add_settings(parser)

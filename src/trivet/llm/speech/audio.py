@@ -20,7 +20,9 @@ from trivet.llm.speech.ffmpeg import Samples, Sound, av, checked_rate
 
 Audio: TypeAlias = "str | os.PathLike[str] | bytes | IO[bytes] | tuple[ArrayLike, int]"
 
-_CONTAINERS = "wav,w64,aiff,au,caf,flac,mp3,aac,ogg,mov,matroska,asf,amr,wv,ac3,eac3,avi,mpegts,mpeg"
+_CONTAINERS = (
+    "wav,w64,aiff,au,caf,flac,mp3,aac,ogg,mov,matroska,asf,amr,wv,ac3,eac3,avi,mpegts,mpeg"
+)
 """Each holds its own sound. FFmpeg has others that are lists of files or addresses to open."""
 _EXACT_LENGTHS = ("flac", "mov", "matroska")
 _SLACK = 0.5
@@ -112,7 +114,9 @@ def _of_file(file: _Part) -> Iterator[Sound]:
         for (rate, _, _), run in groupby(frames, lambda x: (x.rate, x.format.name, x.layout.name)):
             to_floats = av.AudioResampler("flt")
             for frame in (x for given in run for x in to_floats.resample(given) if x is not None):
-                yield Sound(_mixed(frame.to_ndarray().reshape(frame.samples, -1)), checked_rate(rate))
+                yield Sound(
+                    _mixed(frame.to_ndarray().reshape(frame.samples, -1)), checked_rate(rate)
+                )
 
 
 def _frames(
@@ -188,7 +192,6 @@ def _mixed(channels: Any) -> Samples:
     """Of `[time, channels]`, added in order."""
     if not (np.abs(channels) <= 2**32).all():
         raise InputError(
-            "the audio has a sample that is NaN, infinite or huge.\n"
-            "Fix: give samples from -1 to 1."
+            "the audio has a sample that is NaN, infinite or huge.\nFix: give samples from -1 to 1."
         )
     return np.asarray(sum(channels.astype(np.float32).T) / channels.shape[1], np.float32)

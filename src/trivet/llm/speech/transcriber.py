@@ -107,7 +107,9 @@ class Transcriber:
                 spans, done = protocol.spans(said, frames, timed)
                 for start, end, tokens in spans:
                     times = (min((first + x) * HOP / RATE, clock.seconds) for x in (start, end))
-                    segments.append(Segment(next(times), next(times), protocol.text(tokens).strip(), tokens))
+                    segments.append(
+                        Segment(next(times), next(times), protocol.text(tokens).strip(), tokens)
+                    )
                 first += done
         text = protocol.text([token for x in segments for token in x.token_ids]).strip()
         return Transcript(text, language, clock.seconds, [x for x in segments if x.text])

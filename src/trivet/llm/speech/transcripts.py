@@ -54,6 +54,8 @@ def _line(segment: Segment) -> str:
 def _span(segment: Segment, point: str) -> str:
     def clock(time: float) -> str:
         seconds, thousandths = divmod(round(time * 1000), 1000)
-        return f"{seconds // 3600:02}:{seconds // 60 % 60:02}:{seconds % 60:02}{point}{thousandths:03}"
+        return (
+            f"{seconds // 3600:02}:{seconds // 60 % 60:02}:{seconds % 60:02}{point}{thousandths:03}"
+        )
 
     return f"{clock(segment.start)} --> {clock(segment.end)}"
