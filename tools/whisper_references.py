@@ -1,4 +1,4 @@
-"""Writes what transformers makes of the tests' tiny Whispers. It needs torch and transformers."""
+"""Writes what transformers makes of the tests' tiny Whispers. It needs PyTorch and pytest."""
 
 import json
 import sys
@@ -31,8 +31,13 @@ def reference(folder, seconds, timestamps=False, prompt=None, **options):
         options["prompt_ids"] = torch.tensor([speech.IDS["startofprev"], *ids])
     if not (timed := timestamps or seconds > 1):
         options["force_unique_generate_call"] = True
+    if model.generation_config.is_multilingual:
+        options.setdefault("task", "transcribe")
     found = model.generate(**inputs, **options, return_timestamps=timed, return_segments=True)
     tokens = [token for x in found["segments"][0] for token in x["tokens"].tolist()]
+    if not timed:  # all that one call gave, even where timestamps came unasked
+        first = found["segments"][0][0]
+        tokens = first["result"][first["idxs"][0] :].tolist()
     mels = inputs["input_features"][0].T
     return {
         "text": [token for token in tokens if token < speech.TEXT],

@@ -30,7 +30,8 @@ if TYPE_CHECKING:
     from trivet.llm.embedding.models import Embedder, Reranker
     from trivet.llm.model import LLM
     from trivet.llm.requests import Completion
-    from trivet.llm.speech.speaker import Speaker, Speech
+    from trivet.llm.speech.sound import Speech
+    from trivet.llm.speech.speaker import Speaker
     from trivet.llm.speech.transcriber import Transcriber
     from trivet.llm.speech.transcripts import Transcript
     from trivet.runtime.host.extensions import LinAlgError
@@ -109,7 +110,7 @@ _ON_DEMAND = {
     "Guard": "view.sizes",
     "Size": "view.sizes",
     "Speaker": "llm.speech.speaker",
-    "Speech": "llm.speech.speaker",
+    "Speech": "llm.speech.sound",
     "Transcriber": "llm.speech.transcriber",
     "Transcript": "llm.speech.transcripts",
     "MissingOutputError": "view.shapes",

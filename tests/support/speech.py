@@ -43,7 +43,7 @@ def write_whisper(folder, kind, **changes):
         config |= {f"{side}_attention_heads": 2, f"{side}_ffn_dim": 48}
         config[f"{side}_layers"] = 2 if multilingual else 1
     generation = tokens | {
-        "suppress_tokens": [0, 1, 2, *range(130, 259), *(IDS[name] for name in NAMES[1:])],
+        "suppress_tokens": [*range(35), *range(130, 259), *(IDS[name] for name in NAMES[1:])],
         "begin_suppress_tokens": [35, IDS["end"]],
         "no_timestamps_token_id": IDS["notimestamps"],
         "prev_sot_token_id": IDS["startofprev"],

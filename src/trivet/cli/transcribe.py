@@ -48,9 +48,9 @@ def execute(args: Namespace) -> int:
         )
     if format == "json":
         terminal.show_json(transcript.to_dict())
-    elif format == "text":
-        terminal.show(transcript.text)
-    else:
-        subtitles = transcript.to_srt() if format == "srt" else transcript.to_vtt()
-        terminal.show(subtitles.removesuffix("\n"))
+        return 0
+    subtitles = {"srt": transcript.to_srt, "vtt": transcript.to_vtt}
+    text = subtitles[format]() if format in subtitles else transcript.text
+    with terminal.flowing() as flow:
+        flow(text.removesuffix("\n"), sys.stdout)
     return 0

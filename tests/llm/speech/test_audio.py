@@ -12,7 +12,7 @@ import pytest
 import trivet
 from trivet.llm.speech.audio import sounds
 from trivet.llm.speech.encoding import FORMATS, streamed
-from trivet.llm.speech.ffmpeg import Sound, resampled
+from trivet.llm.speech.ffmpeg import resampled
 
 RATE, PITCH = 16_000, 440
 
@@ -101,11 +101,12 @@ def test_a_wav_file_may_have_few_samples_or_none(count):
 
 
 def test_a_long_file_is_never_held_whole():
-    data = b"".join(streamed([Sound(np.zeros(8000, "f4"), 8000)] * 300, "flac", 8000))
+    data = b"".join(streamed([trivet.Speech(np.zeros(8000, "f4"), 8000)] * 40, "flac", 8000))
+    next(sounds(data))  # which fills the caches of a first use
     tracemalloc.start()
     try:
-        assert sum(map(len, resampled(sounds(data), RATE))) == 300 * RATE
-        assert tracemalloc.get_traced_memory()[1] < 2**20
+        assert sum(map(len, resampled(sounds(data), RATE))) == 40 * RATE
+        assert tracemalloc.get_traced_memory()[1] < 2**19
     finally:
         tracemalloc.stop()
 
@@ -171,7 +172,7 @@ def test_what_is_not_audio_is_an_error(audio, message):
 def test_what_is_encoded_whole_or_in_parts_decodes_again(format):
     samples = tone(22_050)
     assert_is_the_tone(heard(trivet.Speech(samples, 22_050).encode(format)))
-    halves = [Sound(half, 22_050) for half in np.split(samples, 2)]
+    halves = [trivet.Speech(half, 22_050) for half in np.split(samples, 2)]
     assert_is_the_tone(heard(b"".join(streamed(halves, format, 22_050))))
 
 
@@ -179,7 +180,7 @@ def test_pcm_is_bare_samples_at_any_rate_and_comes_before_the_rest_is_made():
     speech = trivet.Speech(np.array([0, 0.5, -1, 1], "f4"), RATE)
     assert np.frombuffer(speech.encode("pcm"), "<i2").tolist() == [0, 16384, -32768, 32767]
     assert len(trivet.Speech(tone(RATE), RATE).encode("pcm", 24_000)) == 2 * 48_000
-    parts = iter([Sound(tone(RATE), RATE)] * 3)
+    parts = iter([trivet.Speech(tone(RATE), RATE)] * 3)
     assert next(streamed(parts, "pcm", RATE))
     assert len(list(parts)) == 2
     with pytest.raises(trivet.InputError, match="the format is 'midi'"):

@@ -69,7 +69,7 @@ def test_the_cache_keeps_a_voice_apart_from_its_plain_model(tmp_path, cache_fold
 
 def test_nothing_to_say_is_no_samples_and_no_sentence_is_endless(speaker):
     assert [len(speaker.speak(text).samples) for text in ("", " \n", "#")] == [0, 0, 0]
-    lengths = [len(given(x)[2]) for x in speaker.sentences("word " * 200 + "z" * 700)]
+    lengths = [len(x.samples) - 7 for x in speaker.sentences("word " * 200 + "z" * 700)]
     assert max(lengths) <= 2 * phonemes.LONGEST + 3 < 2 * 1690 < sum(lengths)
 
 

@@ -1,6 +1,7 @@
 """Tiny Whispers say what transformers says, which tools/whisper_references.py wrote down."""
 
 import json
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from pathlib import Path
@@ -21,11 +22,11 @@ REFERENCES = json.loads(Path(__file__).with_name("references.json").read_text())
 @pytest.fixture(scope="module")
 def whisper(tmp_path_factory):
     @cache
-    def loaded(kind="multilingual"):
+    def loaded(kind):
         folder = write_whisper(tmp_path_factory.mktemp(kind), kind)
         return trivet.Transcriber(folder, target="reference" if kind == "english" else "cpu")
 
-    return loaded
+    return lambda kind="multilingual": loaded(kind)
 
 
 @pytest.mark.parametrize(("case", "wanted"), list(zip(CASES, REFERENCES, strict=True)))
@@ -92,7 +93,7 @@ def test_a_wrong_argument_is_named(whisper, kind, options, message):
         whisper(kind).transcribe((warble(2), RATE), **options)
 
 
-def test_a_checkpoint_with_no_generation_config_goes_by_its_tokenizer(whisper, tmp_path):
+def test_a_checkpoint_with_no_generation_config_goes_by_its_tokenizer(tmp_path):
     (
         write_whisper(tmp_path, "multilingual", is_multilingual=True) / "generation_config.json"
     ).unlink()
@@ -105,6 +106,13 @@ def test_another_kind_of_checkpoint_is_refused(tmp_path):
         trivet.Transcriber(write_llama(tmp_path / "llama"))
     with pytest.raises(trivet.ModelError, match="conv1"):
         trivet.Transcriber(write_whisper(tmp_path / "wrong", "english", num_mel_bins=80))
+
+
+def test_without_the_extra_it_says_what_to_install(monkeypatch):
+    monkeypatch.setitem(sys.modules, "av", None)
+    monkeypatch.delitem(sys.modules, "trivet.llm.speech.ffmpeg", raising=False)
+    with pytest.raises(trivet.ResourceError, match=r"trivet\[speech\]"):
+        trivet.Transcriber("any")
 
 
 def test_subtitles_keep_text_as_text():

@@ -16,7 +16,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from trivet.errors import InputError
-from trivet.llm.speech.ffmpeg import Samples, Sound, av, checked_rate
+from trivet.llm.speech.ffmpeg import av
+from trivet.llm.speech.sound import Samples, Speech, checked_rate
 
 Audio: TypeAlias = "str | os.PathLike[str] | bytes | IO[bytes] | tuple[ArrayLike, int]"
 
@@ -32,7 +33,7 @@ _UNKNOWN_SIZE = 0x7FFF0000
 """A program that writes a WAV file to a pipe declares at least this."""
 
 
-def sounds(audio: Audio) -> Iterator[Sound]:
+def sounds(audio: Audio) -> Iterator[Speech]:
     """With the channels averaged."""
     if isinstance(audio, tuple) and len(audio) == 2:
         yield from _of_samples(*audio)
@@ -96,7 +97,7 @@ def _seekable(audio: Any, stack: ExitStack) -> IO[bytes]:
     return file
 
 
-def _of_file(file: _Part) -> Iterator[Sound]:
+def _of_file(file: _Part) -> Iterator[Speech]:
     if not file.size:
         raise _Damage("it has no bytes")
     _check_riff(file)
@@ -114,7 +115,7 @@ def _of_file(file: _Part) -> Iterator[Sound]:
         for (rate, _, _), run in groupby(frames, lambda x: (x.rate, x.format.name, x.layout.name)):
             to_floats = av.AudioResampler("flt")
             for frame in (x for given in run for x in to_floats.resample(given) if x is not None):
-                yield Sound(
+                yield Speech(
                     _mixed(frame.to_ndarray().reshape(frame.samples, -1)), checked_rate(rate)
                 )
 
@@ -131,7 +132,10 @@ def _frames(
                 continue
             raise _Damage(f"it cannot be decoded after {end:.1f} s") from None
         for frame in frames:
-            end = max(end, frame.time or 0) + frame.samples / frame.rate
+            start = frame.time or 0
+            if kind == "flac" and end and start > end + 1e-3:  # FFmpeg skips a damaged frame
+                raise _Damage(f"a part is missing after {end:.1f} s")
+            end = max(end, start) + frame.samples / frame.rate
             yield frame
     if kind in _EXACT_LENGTHS and end < (declared := _declared(container, stream)) - _SLACK:
         raise _Damage(f"it ends after {end:.1f} s of {declared:.1f} s")
@@ -165,7 +169,7 @@ def _audio_decoders() -> str:
     return ",".join(filter(decodes_audio, sorted(av.codecs_available)))
 
 
-def _of_samples(given: Any, rate: Any) -> Iterator[Sound]:
+def _of_samples(given: Any, rate: Any) -> Iterator[Speech]:
     rate = checked_rate(rate)
     try:
         samples = np.asarray(given)
@@ -185,7 +189,7 @@ def _of_samples(given: Any, rate: Any) -> Iterator[Sound]:
         piece = samples[start : start + rate]
         if piece.dtype.kind != "f":
             piece = piece / 2 ** (8 * piece.itemsize - 1) - (piece.dtype.kind == "u")
-        yield Sound(_mixed(piece), rate)
+        yield Speech(_mixed(piece), rate)
 
 
 def _mixed(channels: Any) -> Samples:

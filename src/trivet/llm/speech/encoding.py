@@ -7,7 +7,8 @@ from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 from trivet.errors import InputError
-from trivet.llm.speech.ffmpeg import Sound, av, checked_rate, frame_of, resampled
+from trivet.llm.speech.ffmpeg import av, frame_of, resampled
+from trivet.llm.speech.sound import Speech, checked_rate
 
 
 class Format(NamedTuple):
@@ -27,7 +28,7 @@ FORMATS = {
 }
 
 
-def encoded(sound: Sound, format: str, rate: int) -> bytes:
+def encoded(sound: Speech, format: str, rate: int) -> bytes:
     """A file whose header has its length."""
     file = io.BytesIO()
     for _ in _written(file, [sound], *_checked(format, rate)):
@@ -35,7 +36,7 @@ def encoded(sound: Sound, format: str, rate: int) -> bytes:
     return file.getvalue()
 
 
-def streamed(sounds: Iterable[Sound], format: str, rate: int) -> Iterator[bytes]:
+def streamed(sounds: Iterable[Speech], format: str, rate: int) -> Iterator[bytes]:
     """The parts of one file, each as soon as it can be sent. Its header has no length."""
     pipe = _Pipe()
     return filter(None, (pipe.take() for _ in _written(pipe, sounds, *_checked(format, rate))))
@@ -63,7 +64,7 @@ def _checked(format: str, rate: int) -> tuple[Format, int]:
     return FORMATS[format], min((x for x in rates if x >= rate), default=max(rates))
 
 
-def _written(file: Any, sounds: Iterable[Sound], format: Format, rate: int) -> Iterator[None]:
+def _written(file: Any, sounds: Iterable[Speech], format: Format, rate: int) -> Iterator[None]:
     """Pauses whenever it may have written more."""
     options = {"fflags": "+bitexact", "flush_packets": "1"}
     with av.open(file, "w", format.container, container_options=options) as container:

@@ -5,12 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 from itertools import groupby
 from operator import attrgetter
-from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
-from trivet.errors import InputError, ResourceError
+from trivet.errors import ResourceError
+from trivet.llm.speech.sound import Samples, Speech
 
 try:
     import av
@@ -20,27 +19,7 @@ except ImportError as error:
         f"Fix: pip install 'trivet[speech]'."
     ) from None
 
-__all__ = ["Samples", "Sound", "av", "checked_rate", "frame_of", "resampled"]
-
-Samples = NDArray[np.float32]
-_RATES = range(100, 3_072_001)
-
-
-class Sound(NamedTuple):
-    samples: Samples
-    """One channel, on which 1 is the loudest."""
-    rate: int
-
-
-def checked_rate(rate: object) -> int:
-    if not isinstance(rate, int | float | np.number) or not 0 < rate < 2**31 or rate % 1:
-        raise InputError(f"the sample rate is {rate!r}.\nFix: give a whole number of hertz.")
-    if int(rate) not in _RATES:
-        raise InputError(
-            f"the sample rate is {rate}, outside {_RATES[0]} to {_RATES[-1]}.\n"
-            f"Fix: give the samples that one second has, such as 16000."
-        )
-    return int(rate)
+__all__ = ["av", "frame_of", "resampled"]
 
 
 def frame_of(samples: Samples, rate: int) -> av.AudioFrame:
@@ -49,7 +28,7 @@ def frame_of(samples: Samples, rate: int) -> av.AudioFrame:
     return frame
 
 
-def resampled(sounds: Iterable[Sound], rate: int) -> Iterator[Samples]:
+def resampled(sounds: Iterable[Speech], rate: int) -> Iterator[Samples]:
     """A second or so at a time. The rate of what comes in may change on the way."""
     for given, run in groupby(sounds, attrgetter("rate")):
         resampler = av.AudioResampler("flt", "mono", rate)

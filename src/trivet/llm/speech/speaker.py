@@ -5,15 +5,14 @@ from __future__ import annotations
 import numbers
 import os
 from collections.abc import Iterator
-from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from trivet.api.model import Model
 from trivet.api.seeding import SEED, Seeded
 from trivet.api.settings import settings
 from trivet.errors import InputError, ModelError
+from trivet.llm.speech.sound import Samples, Speech
 from trivet.llm.speech.voices import address_of, voice_beside
 from trivet.runtime.cache.folder import chosen_folder
 
@@ -21,25 +20,6 @@ _SPEEDS = 0.25, 4
 _INPUTS = {"input", "input_lengths", "scales"}
 _GOLDEN = 0x9E3779B97F4A7C15
 """From one sentence's seed to the next, so that near seeds share none."""
-
-
-class Speech(NamedTuple):
-    """Sound that a `Speaker` made. A `Transcriber` takes it as it is."""
-
-    samples: NDArray[np.float32]
-    """One channel, from -1 to 1."""
-    rate: int
-
-    @property
-    def duration(self) -> float:
-        return len(self.samples) / self.rate
-
-    def encode(self, format: str = "wav", rate: int | None = None) -> bytes:
-        """A file in `wav`, `mp3`, `flac`, `opus` or `aac`, or `pcm`: bare little-endian int16."""
-        from trivet.llm.speech.encoding import encoded
-        from trivet.llm.speech.ffmpeg import Sound
-
-        return encoded(Sound(*self), format, self.rate if rate is None else rate)
 
 
 class Speaker:
@@ -135,10 +115,9 @@ class Speaker:
     ) -> Iterator[bytes]:
         """The parts of one file, as its sentences are made. `Speech.encode` lists the formats."""
         from trivet.llm.speech.encoding import streamed
-        from trivet.llm.speech.ffmpeg import Sound
 
         parts = self.sentences(text, speed=speed, speaker=speaker, seed=seed)
-        return streamed(map(Sound._make, parts), format, self.rate if rate is None else rate)
+        return streamed(parts, format, self.rate if rate is None else rate)
 
     def _number_of(self, speaker: str | int | None) -> int:
         voice = self._voice
@@ -166,7 +145,7 @@ def _check(text: object, speed: object, seed: object) -> None:
         raise InputError(f"seed is {seed!r}.\nFix: give a whole number.")
 
 
-def _normalized(samples: NDArray[np.float32]) -> NDArray[np.float32]:
+def _normalized(samples: Samples) -> Samples:
     """To a peak of 1, as Piper does."""
     peak = np.abs(samples).max(initial=0)
     if not np.isfinite(peak):

@@ -16,7 +16,7 @@ from trivet.api.model import Model
 from trivet.errors import ResourceError
 from trivet.frontends.families.mels import FRAME, HOP, RATE
 from trivet.frontends.families.whisper import BLOCK
-from trivet.llm.speech.ffmpeg import Samples
+from trivet.llm.speech.sound import Samples
 
 _IN_MEMORY = 2**24
 _RANGE = 8

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import importlib
 import math
 import numbers
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,13 +21,15 @@ from trivet.errors import InputError, ModelError
 from trivet.frontends.checkpoints import opened
 from trivet.frontends.families.mels import HOP, RATE
 from trivet.frontends.families.whisper import Whisper
-from trivet.llm.speech.audio import Audio, sounds
-from trivet.llm.speech.ffmpeg import Samples, Sound, resampled
 from trivet.llm.speech.protocol import Protocol
+from trivet.llm.speech.sound import Samples, Speech
 from trivet.llm.speech.spectrogram import Spectrogram
 from trivet.llm.speech.transcripts import Segment, Transcript
 from trivet.llm.text import tokenizer_of
 from trivet.runtime.cache.folder import key_of
+
+if TYPE_CHECKING:
+    from trivet.llm.speech.audio import Audio
 
 
 class Transcriber:
@@ -47,6 +51,7 @@ class Transcriber:
         isa: str | None = None,
         memory_limit: int | None = None,
     ) -> None:
+        importlib.import_module("trivet.llm.speech.ffmpeg")  # if it is missing, say so first
         chosen, checkpoint = settings(target, isa, threads, memory_limit), opened(source, quantize)
         self._whisper = Whisper(checkpoint)
         if not (tokenizer := tokenizer_of(checkpoint)).size:
@@ -89,12 +94,15 @@ class Transcriber:
         Raises:
             InputError: The audio is damaged or too long, or another argument is wrong.
         """
+        from trivet.llm.speech.audio import sounds
+        from trivet.llm.speech.ffmpeg import resampled
+
         whisper, protocol = self._whisper, self._protocol
         protocol.check_task(task)
         language, prompted = protocol.language(language), protocol.prompted(prompt)
         clock, segments, first = _Clock(max_duration), list[Segment](), 0
         with Spectrogram(self._models["spectrogram"], whisper.bands, whisper.frames) as heard:
-            heard.fill(resampled(clock.timed(audio), RATE))
+            heard.fill(resampled(clock.timed(sounds(audio)), RATE))
             timed = bool(timestamps) or heard.is_long
             while first < heard.frames:
                 frames = min(whisper.frames, heard.frames - first)
@@ -106,10 +114,10 @@ class Transcriber:
                 said = self._said(window, prompted + protocol.opening(language, task, timed), timed)
                 spans, done = protocol.spans(said, frames, timed)
                 for start, end, tokens in spans:
-                    times = (min((first + x) * HOP / RATE, clock.seconds) for x in (start, end))
-                    segments.append(
-                        Segment(next(times), next(times), protocol.text(tokens).strip(), tokens)
+                    since, until = (
+                        min((first + x) * HOP / RATE, clock.seconds) for x in (start, end)
                     )
+                    segments.append(Segment(since, until, protocol.text(tokens).strip(), tokens))
                 first += done
         text = protocol.text([token for x in segments for token in x.token_ids]).strip()
         return Transcript(text, language, clock.seconds, [x for x in segments if x.text])
@@ -161,11 +169,11 @@ class _Clock:
     limit: float | None
     seconds: float = 0
 
-    def timed(self, audio: Audio) -> Iterator[Sound]:
+    def timed(self, sounds: Iterable[Speech]) -> Iterator[Speech]:
         limit, elapsed = math.inf if self.limit is None else self.limit, 0.0
         if not isinstance(limit, numbers.Real) or not limit > 0:
             raise InputError(f"max_duration is {limit!r}.\nFix: give a number of seconds above 0.")
-        for sound in sounds(audio):
+        for sound in sounds:
             elapsed += len(sound.samples) / sound.rate
             self.seconds = round(elapsed, 6)
             if self.seconds > limit:

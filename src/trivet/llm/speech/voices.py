@@ -95,7 +95,7 @@ def _parsed(config: Any, name: str) -> Voice:
             f"Fix: use a voice whose phoneme_type is 'espeak' or 'text'."
         )
     language = config["espeak"]["voice"] if kind == "espeak" else None
-    if kind == "espeak" and not re.fullmatch(r"[\w-]{1,30}(/[\w-]{1,30})?", language):
+    if kind == "espeak" and not re.fullmatch(r"[\w-]{1,30}(/[\w-]{1,30})?", str(language)):
         raise ValueError(f"{language!r} is not the name of a language")
     symbols = {x: list(map(int, ids)) for x, ids in config["phoneme_id_map"].items()}
     for needed in {_PAUSE, _START, _END} - symbols.keys():
