@@ -52,3 +52,11 @@ def test_a_graph_comes_with_its_external_data(cli, hub, save):
     assert Path(cli("pull", "hf://owner/repo/m.onnx").out.strip()).name == "m.onnx"
     go_offline()
     assert trivet.load("hf://owner/repo/m.onnx").run({"x": weights})["y"].tolist() == [2, 4]
+
+
+def test_a_voice_comes_by_its_name_with_its_config(cli, hub, add):
+    voice = "en/en_US/amy/low/en_US-amy-low.onnx"
+    (path := hub.root / "rhasspy/piper-voices" / voice).parent.mkdir(parents=True)
+    Path(add).rename(path).with_suffix(".onnx.json").write_text("{}")
+    assert cli("pull", "en_US-amy-low").out.endswith(f"{voice}\n")
+    assert hub.sent == [voice, f"{voice}.json"]

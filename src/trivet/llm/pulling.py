@@ -10,6 +10,7 @@ from trivet.frontends.checkpoints import Place, located, opened
 from trivet.frontends.checkpoints.opening import main_file
 from trivet.llm.embedding import networks
 from trivet.llm.embedding.recipe import MODULES, Recipe
+from trivet.llm.speech import voices
 
 _TEXTS = ".json", ".txt", ".jinja"
 _OLDER = "vocab.json", "vocab.txt", "merges.txt"
@@ -26,7 +27,7 @@ class Pulled(NamedTuple):
 
 def pull(source: str) -> Pulled:
     """Nothing is compiled. The files are checked as far as they can be without that."""
-    place = located(source)
+    place = located(voices.address_of(source) if voices.is_voice_name(source) else source)
     root = networks.root_of(place)
     folders = _modules(root)
     holder = place if place.chosen or networks.export_in(place) else next(iter(folders), place)

@@ -23,6 +23,10 @@ _NAME = re.compile(
 _PAUSE, _START, _END = "_", "^", "$"
 
 
+def is_voice_name(name: str) -> bool:
+    return _NAME.fullmatch(name) is not None
+
+
 def address_of(source: str | os.PathLike[str]) -> str:
     """The ONNX file that a voice's name, a folder or a file stands for."""
     if not isinstance(source, str | os.PathLike):
