@@ -19,6 +19,7 @@ from trivet.cli import (
     check,
     compare,
     compile,
+    embed,
     exec,
     explain,
     export,
@@ -45,6 +46,7 @@ _COMMANDS = {
     "chat": chat,
     "transcribe": transcribe,
     "speak": speak,
+    "embed": embed,
 }
 
 

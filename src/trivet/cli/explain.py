@@ -4,15 +4,18 @@ from __future__ import annotations
 
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from collections.abc import Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from trivet import InputError, Model, Plan
 from trivet.api.source import Source
-from trivet.cli import feeds, options, terminal
+from trivet.cli import checkpoints, feeds, options, terminal
+
+if TYPE_CHECKING:
+    from trivet.cli.checkpoints.subjects import Subject
 
 
 def configure(parser: ArgumentParser) -> None:
-    options.add_model(parser)
+    options.add_model(parser, checkpoints.MODEL)
     options.add_inputs(parser)
     either = parser.add_mutually_exclusive_group()
     either.add_argument(
@@ -25,14 +28,39 @@ def configure(parser: ArgumentParser) -> None:
         "imported, expanded, recovered, simplified, fused, kernels, llvm or assembly",
     )
     options.add_settings(parser)
+    checkpoints.add_options(parser)
+    parser.add_argument("--part", help="which of a checkpoint's graphs (default: its main one)")
 
 
 def execute(args: Namespace) -> int:
+    subject = checkpoints.chosen(args)
     if args.stage:
-        _show_stage(args)
-    else:
+        _show_stage(args, subject)
+    elif subject is None:
         _show_plan(args)
+    else:
+        _show_checkpoint(args, subject)
     return 0
+
+
+def _show_checkpoint(args: Namespace, subject: Subject) -> None:
+    from trivet.cli.shapes import complete, outline
+
+    with terminal.progress("compiling"):
+        part = subject.part()
+        facts = {"kind": subject.kind, **subject.facts(), "part": part}
+        if args.shape:
+            graph = subject.graphs[part]
+            plan = Model(graph, subject.settings).explain(complete(outline(graph), dict(args.shape)))
+        else:
+            plan = subject.plan(part)
+    if args.json:
+        terminal.show_json({**facts, "parts": list(subject.graphs), **plan.to_dict()})
+        return
+    others = ", ".join(name for name in subject.graphs if name != part)
+    terminal.show(f"{plan}\n\n{checkpoints.describe(facts | ({'other parts': others} if others else {}))}")
+    if args.rejected:
+        terminal.show(f"\n{_rejections(plan)}")
 
 
 def _show_plan(args: Namespace) -> None:
@@ -75,7 +103,7 @@ def _rejections(plan: Plan) -> str:
     return terminal.table([header, *rows]) if rows else "no provider was rejected"
 
 
-def _show_stage(args: Namespace) -> None:
+def _show_stage(args: Namespace, subject: Subject | None) -> None:
     from trivet.api.stages import show_stage
     from trivet.targets.cpu import isas
 
@@ -86,8 +114,8 @@ def _show_stage(args: Namespace) -> None:
             "Fix: with --stage, leave out -i, --shape and --target reference."
         )
     isa = isas.named(settings.isa) if settings.isa else isas.host()
-    source = options.chosen_model(args)
     with terminal.progress("compiling"):
+        source = options.chosen_model(args) if subject is None else subject.graphs[subject.part()]
         text = show_stage(source, args.stage, isa, settings.target)
     if args.json:
         terminal.show_json({"stage": args.stage, "isa": isa.name, "text": text})

@@ -25,6 +25,10 @@ class Footprint(Memory):
     """Of the KV cache, when every page has been written."""
 
     @property
+    def shares(self) -> dict[str, int]:
+        return super().shares | {"KV cache": self.cache}
+
+    @property
     def total(self) -> int:
         return super().total + self.cache
 

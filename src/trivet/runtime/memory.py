@@ -18,6 +18,11 @@ class Memory:
     """Whether figures that are not exact are an upper bound. Otherwise they are a lower one."""
 
     @property
+    def shares(self) -> dict[str, int]:
+        """What the total is made of, in words."""
+        return {"weights": self.weights, "scratch": self.scratch, "outputs": self.outputs}
+
+    @property
     def total(self) -> int:
         return self.weights + self.scratch + self.outputs
 

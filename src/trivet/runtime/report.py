@@ -96,10 +96,8 @@ class Plan:
             )
         if memory := self.memory:
             bound = "" if memory.exact else "at most " if memory.at_most else "at least "
-            lines.append(
-                f"memory: {bound}{memory.total:,} bytes (weights "
-                f"{memory.weights:,}, scratch {memory.scratch:,}, outputs {memory.outputs:,})"
-            )
+            shares = (f"{name} {size:,}" for name, size in memory.shares.items())
+            lines.append(f"memory: {bound}{memory.total:,} bytes ({', '.join(shares)})")
         return "\n".join(lines)
 
 

@@ -11,7 +11,8 @@ from typing import TYPE_CHECKING
 import trivet
 from trivet import UnsupportedError
 from trivet.api.settings import Settings
-from trivet.cli import arrays, feeds, options, terminal
+from trivet.cli import arrays, checkpoints, feeds, options, terminal
+from trivet.cli.bench import throughput
 from trivet.cli.bench.profile import describe
 from trivet.cli.bench.race import Result, race
 from trivet.cli.engines.process import TURN, Job, require
@@ -22,14 +23,16 @@ if TYPE_CHECKING:
     from trivet.api.compiler import Frontend
     from trivet.api.profiling import Profile
 
+_TURNS = 20
+
 
 def configure(parser: ArgumentParser) -> None:
-    options.add_model(parser)
+    options.add_model(parser, checkpoints.MODEL)
     parser.add_argument(
         "--against", type=_peers, default=[], metavar="PEERS", help=f"any of {','.join(PEERS)}"
     )
     parser.add_argument(
-        "--turns", type=options.count, default=20, metavar="N", help="for each engine (default: 20)"
+        "--turns", type=options.count, metavar="N", help=f"for each engine (default: {_TURNS}, or {throughput.TURNS} for a checkpoint)"
     )
     parser.add_argument(
         "--profile", action="store_true", help="also time each step, against the machine's peaks"
@@ -40,9 +43,20 @@ def configure(parser: ArgumentParser) -> None:
     options.add_inputs(parser)
     options.add_timeout(parser)
     options.add_settings(parser)
+    checkpoints.add_options(parser)
+    for name, meaning in (
+        ("tokens", "in a prompt (default: 512), or in a text to embed (default: 128)"),
+        ("generate", "tokens to decode for each request (default: 64)"),
+        ("requests", "to time together, besides one alone (default: 16)"),
+    ):
+        parser.add_argument(f"--{name}", type=options.count, metavar="N", help=meaning)
 
 
 def execute(args: Namespace) -> int:
+    if (subject := checkpoints.chosen(args)) is not None:
+        throughput.show(args, subject)
+        return 0
+    args.turns = args.turns or _TURNS
     model = options.chosen_model(args)
     for peer in args.against:
         require(peer, model)

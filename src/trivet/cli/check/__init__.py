@@ -9,10 +9,11 @@ from typing import TYPE_CHECKING, Any
 from trivet import Error, InputError, Model
 from trivet.api.settings import settings
 from trivet.api.source import Source
-from trivet.cli import arrays, options, terminal
+from trivet.cli import arrays, checkpoints, options, terminal
 from trivet.runtime.executable import Signature
 
 if TYPE_CHECKING:
+    from trivet.cli.checkpoints.subjects import Subject
     from trivet.cli.shapes import Outline
 
 _BULLET = "  - "
@@ -20,7 +21,7 @@ _BULLET = "  - "
 
 def configure(parser: ArgumentParser) -> None:
     either = parser.add_mutually_exclusive_group(required=True)
-    either.add_argument("model", nargs="?", metavar="MODEL", help=options.MODEL)
+    either.add_argument("model", nargs="?", metavar="MODEL", help=checkpoints.MODEL)
     either.add_argument(
         "--conditions",
         nargs="*",
@@ -40,6 +41,7 @@ def configure(parser: ArgumentParser) -> None:
         "--strict", action="store_true", help="fail if a TOSA graph's result is unpredictable"
     )
     options.add_timeout(parser)
+    checkpoints.add_options(parser)
 
 
 def execute(args: Namespace) -> int:
@@ -50,6 +52,9 @@ def execute(args: Namespace) -> int:
         return 0
     tosa = False
     try:
+        if (subject := checkpoints.chosen(args)) is not None:
+            _show_checkpoint(args, subject)
+            return 0
         with terminal.progress("checking"):
             source = options.chosen_model(args)
             tosa = source.is_tosa
@@ -73,6 +78,16 @@ def execute(args: Namespace) -> int:
     if failure is not None:
         raise failure
     return 0
+
+
+def _show_checkpoint(args: Namespace, subject: Subject) -> None:
+    with terminal.progress("checking"):
+        facts = {"kind": subject.kind, **subject.facts()}
+    if args.json:
+        terminal.show_json({"ok": True, "problems": [], **facts})
+    else:
+        terminal.show(f"{args.model!r} is valid, and trivet can run it.")
+        terminal.show(checkpoints.describe(facts))
 
 
 def _examine(args: Namespace, source: Source) -> Outline:
