@@ -43,15 +43,15 @@ def configure(parser: ArgumentParser) -> None:
         "--normalize", action=BooleanOptionalAction, help="default: as the checkpoint says"
     )
     options.add_quantize(parser)
-    options.add_settings(parser, target=False)
+    options.add_settings(parser)
 
 
 def execute(args: Namespace) -> int:
     _check_output(args.output)
     texts = _texts(args)
-    chosen = "threads", "isa", "memory_limit", "quantize", "max_tokens", "pooling", "normalize"
+    chosen = {x: getattr(args, x) for x in ("quantize", "max_tokens", "pooling", "normalize")}
     with terminal.progress("loading"):
-        embedder = trivet.Embedder(args.model, **{name: getattr(args, name) for name in chosen})
+        embedder = trivet.Embedder(args.model, **chosen, **options.keywords(args))
     found = _embedded(embedder, texts, args)
     count, width = found.vectors.shape
     if args.output is not None:

@@ -53,6 +53,11 @@ def configure(parser: ArgumentParser) -> None:
 
 
 def execute(args: Namespace) -> int:
+    if args.profile and args.target != "cpu":
+        raise UnsupportedError(
+            f"--profile times the CPU's machine code, and the target is {args.target!r}.\n"
+            f"Fix: leave out --target."
+        )
     if (subject := checkpoints.chosen(args)) is not None:
         throughput.show(args, subject)
         return 0
@@ -61,11 +66,6 @@ def execute(args: Namespace) -> int:
     for peer in args.against:
         require(peer, model)
     settings = options.chosen_settings(args)
-    if args.profile and settings.target != "cpu":
-        raise UnsupportedError(
-            f"--profile times the CPU's machine code, and the target is {settings.target!r}.\n"
-            f"Fix: leave out --target."
-        )
     inputs = feeds.gather(args, model)
     if model.is_tosa:
         trivet.tosa.validate(args.model, args.level, inputs)  # for its warnings

@@ -16,6 +16,7 @@ from trivet import InputError, Model, Plan
 from trivet.api.checkpoints import Role
 from trivet.api.compiler import Frontend
 from trivet.api.settings import settings
+from trivet.cli import options
 from trivet.cli.checkpoints import refuse
 from trivet.cli.feeds import seeded
 from trivet.frontends.checkpoints import opened
@@ -27,6 +28,7 @@ from trivet.llm.kinds import Kind
 from trivet.llm.pages import PAGE, pages_for
 
 Feeds = dict[str, Any]
+_DEFAULTS = {"target": "cpu", "isa": None, "threads": None, "memory_limit": None}
 _PROMPT, _TEXT, _GENERATED, _REQUESTS = 512, 128, 64, 16
 
 
@@ -42,11 +44,10 @@ class Trial:
 class Subject(ABC):
     def __init__(self, args: Namespace, kind: Kind) -> None:
         self.args, self.kind = args, kind
-        given = vars(args).get if not getattr(args, "stage", None) else {}.get
-        if given("target") not in (None, "cpu"):
-            raise InputError(f"{args.model!r} runs on the CPU.\nFix: leave out --target.")
-        self.options = {name: given(name) for name in ("isa", "threads", "memory_limit")}
-        self.settings = settings("cpu", **self.options)
+        # `check` has no settings, and those of a stage may be another machine's.
+        own = "target" in args and not getattr(args, "stage", None)
+        self.options: dict[str, Any] = options.keywords(args) if own else dict(_DEFAULTS)
+        self.settings = settings(**self.options)
 
     @property
     @abstractmethod
@@ -91,6 +92,8 @@ class Subject(ABC):
 class _Decoder(Subject):
     def __init__(self, args: Namespace, kind: Kind) -> None:
         super().__init__(args, kind)
+        if self.options.pop("target") != "cpu":
+            raise InputError("a language model runs on the CPU.\nFix: leave out --target.")
         self._family = decoder(opened(args.model, args.quantize))
 
     @cached_property

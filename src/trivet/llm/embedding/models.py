@@ -55,6 +55,7 @@ class Embedder(_Encoding):
         source: str | os.PathLike[str],
         *,
         threads: int | None = None,
+        target: str = "cpu",
         isa: str | None = None,
         memory_limit: int | None = None,
         quantize: str | None = None,
@@ -65,13 +66,13 @@ class Embedder(_Encoding):
         """
         Args:
             source: A hub name, an hf:// address, a folder, or a .safetensors or .onnx file.
-            threads, isa, memory_limit: As for `trivet.load`. None of them changes a bit.
+            threads, target, isa, memory_limit: As `trivet.load` takes them.
             quantize: `"q8_0"` or `"q4_0"`, for safetensors.
             max_tokens, pooling, normalize: In place of what the checkpoint says.
         """
         self._pipeline = pipeline = Pipeline(
             source,
-            settings("cpu", isa, threads, memory_limit),
+            settings(target, isa, threads, memory_limit),
             scores=False,
             quantize=quantize,
             max_tokens=max_tokens,
@@ -145,13 +146,14 @@ class Reranker(_Encoding):
         source: str | os.PathLike[str],
         *,
         threads: int | None = None,
+        target: str = "cpu",
         isa: str | None = None,
         memory_limit: int | None = None,
         quantize: str | None = None,
         max_tokens: int | None = None,
     ) -> None:
         """The arguments are those of `Embedder`. `max_tokens` is for a query with a document."""
-        chosen = settings("cpu", isa, threads, memory_limit)
+        chosen = settings(target, isa, threads, memory_limit)
         self._pipeline = Pipeline(
             source, chosen, scores=True, quantize=quantize, max_tokens=max_tokens
         )

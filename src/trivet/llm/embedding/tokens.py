@@ -46,7 +46,7 @@ class Reader:
                 draft.normalizer = normalizers.Sequence([normalizers.Lowercase(), *own])
             draft.padding = draft.truncation = None
             self._library = draft.compile()
-            self._around = len(self._library.encode(""))
+            around = len(self._library.encode(""))
             self._around_pairs = len(self._library.encode(("", "")))
         except (ValueError, KeyError) as error:
             raise ModelError(
@@ -54,9 +54,9 @@ class Reader:
                 f"Fix: get the model again."
             ) from None
         self.size = self._library.get_vocab_size()
-        self.limit = _limit(settings, config, context)
+        self.limit = _limit(settings, config, context, around + 1)
         if max_tokens is not None:
-            self.limit = checked("max_tokens", max_tokens, self._around + 1, context or _UNLIMITED)
+            self.limit = checked("max_tokens", max_tokens, around + 1, context or _UNLIMITED)
         side: Any = "left" if config.values.get("truncation_side") == "left" else "right"
         self._cut = tokenizers.Truncation(self.limit, "longest_first", side)
         names = config.items("model_input_names", lambda x: type(x) is str, "names")
@@ -133,13 +133,13 @@ def checked(name: str, given: object, low: int, high: int) -> int:
     return int(given)
 
 
-def _limit(settings: Config, config: Config, context: int | None) -> int:
+def _limit(settings: Config, config: Config, context: int | None, least: int) -> int:
     longest = config.values.get("model_max_length")
     said = config.has("model_max_length") and not (
         isinstance(longest, int | float) and longest >= _UNLIMITED
     )
-    usual = config.count("model_max_length") if said else context or _USUAL_CONTEXT
-    return min(settings.count("max_seq_length", usual), context or _UNLIMITED)
+    usual = config.count("model_max_length", low=least) if said else context or _USUAL_CONTEXT
+    return min(settings.count("max_seq_length", usual, least), context or _UNLIMITED)
 
 
 def _draft(place: Place, config: Config) -> tokenizers.Tokenizer:
