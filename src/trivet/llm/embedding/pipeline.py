@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 
 CALL_TOKENS = 1024
 """The most in a call of several texts. More would fall out of the processor's caches."""
-_MOST_PADDING = 32
+_MOST_PADDING = 16
 """Tokens in a call. One call more, which reads the weights again, costs about as much."""
 _WINDOW = 4096
 """How many texts are held as tokens, and sorted, at a time."""
