@@ -35,7 +35,7 @@ _ODD = [
     "  Spaces around, and\r\ntwo lines ",
     _PAGE,
     "a" * 5000,
-    "Größere Übungen wären schön. Où est la bibliothèque ? İstanbul'da ΟΔΟΣ",  # noqa: RUF001
+    "Größere Übungen wären schön. Où est la bibliothèque ? İstanbul'da ΟΔΟΣ",
     "東京は日本の首都です。北京欢迎你。안녕하세요",
     "Съешь ещё этих мягких булок. مرحبا بالعالم. नमस्ते दुनिया. สวัสดี",
     "👩‍👩‍👧 ﬁne e\u0301 \x00\u200b\ufffd",
@@ -80,7 +80,9 @@ def compare(name: str, args: argparse.Namespace) -> bool:
             print(json.dumps(texts), file=peer.stdin, flush=True)
             return tuple(json.loads(peer.stdout.readline()))
 
-        print(json.dumps([_ORIGINALS.get(name, name), scores, args.threads, _QUERY]), file=peer.stdin)
+        print(
+            json.dumps([_ORIGINALS.get(name, name), scores, args.threads, _QUERY]), file=peer.stdin
+        )
         engines, texts = (ours(name, scores, args.threads), theirs), _ODD + _SENTENCES[:10]
         found, wanted = (engine(texts)[1] for engine in engines)
         error = np.abs(found - wanted).max()
@@ -96,7 +98,9 @@ def compare(name: str, args: argparse.Namespace) -> bool:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--model", nargs="+", default=_MODELS)
-    parser.add_argument("--peer", default=sys.executable, help="a Python with sentence-transformers")
+    parser.add_argument(
+        "--peer", default=sys.executable, help="a Python with sentence-transformers"
+    )
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--texts", type=int, default=128, help="sentences in the timed batch")
     parser.add_argument("--rounds", type=int, default=7, help="turns, of which the best counts")

@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 from support.encoders import MEAN, write_encoder
 from support.engines import chatbot, shared_cache
+from support.speech import write_whisper
 
 from trivet.cli.bench import throughput
 from trivet.llm.kinds import is_graph, kind_of
@@ -25,13 +26,13 @@ def models(tmp_path_factory):
         "decoder": str(chatbot()),
         "embedder": str(write_encoder(home / "embedder", modules=MEAN)),
         "reranker": str(write_encoder(home / "reranker", labels=1)),
+        "transcriber": str(write_whisper(home / "transcriber", "english")),
     }
 
 
 def test_each_kind_is_told_from_its_config(models):
     assert [*map(kind_of, models.values())] == [*models]
     assert kind_of(Path(models["reranker"], "model.safetensors")) == "reranker"
-    assert kind_of(write_encoder(Path("heard"), model_type="whisper")) == "transcriber"
     Path("voice").mkdir()
     Path("voice/a.onnx").touch()
     assert kind_of("voice/a.onnx") == "graph"
@@ -41,9 +42,18 @@ def test_each_kind_is_told_from_its_config(models):
 
 def test_a_graph_is_told_without_the_hub():
     Path("blob").write_bytes(b"GGUF")
+    write_encoder(Path("model"))
     Path("other").write_bytes(b"\x08")
-    graphs = "a/b.onnx", "hf://a/b/c.tosa", "hf://a/b/c.pb", "other", "absent", "a/b/c"
-    others = "a/b", "a/b-1.5B@main", "hf://a/b-1.5B", "hf://a/b/onnx", "hf://a/b/c.gguf", "blob", "."
+    graphs = "a/b.onnx", "hf://a/b/c.tosa", "hf://a/b/c.pb", "other", "absent", "a/b/c", "."
+    others = (
+        "a/b",
+        "a/b-1.5B@main",
+        "hf://a/b-1.5B",
+        "hf://a/b/onnx",
+        "hf://a/b/c.gguf",
+        "blob",
+        "model",
+    )
     assert all(map(is_graph, graphs)) and not any(map(is_graph, others))
 
 
@@ -55,7 +65,9 @@ def test_check_reads_every_tensor(cli, models):
     assert cli("check", wrong).failed_with("ModelError", "[32, 16]", "[48, 16]")
     shutil.rmtree(wrong)
     report = cli("check", str(write_encoder(Path(wrong), model_type="t5")), "--json").json
-    assert report["error"] == "UnsupportedError" and "llama, mistral, mpnet" in report["problems"][0]
+    assert (
+        report["error"] == "UnsupportedError" and "llama, mistral, mpnet" in report["problems"][0]
+    )
 
 
 def test_the_memory_of_a_decoder_has_its_cache(cli, models):
@@ -90,6 +102,14 @@ def test_bench_times_one_request_and_a_crowd(cli, models, kind, rows):
     assert [(x["phase"], x["requests"], x["tokens"]) for x in results] == rows
     for x in results:
         assert x["tokens_per_second"] == pytest.approx(1e3 * x["requests"] * x["tokens"] / x["ms"])
+
+
+def test_whisper_is_timed_by_its_parts(cli, models):
+    line = "--target reference --turns 1 --json"
+    results = cli("bench", models["transcriber"], *line.split()).json["results"]
+    assert [(x["phase"], x["tokens"]) for x in results] == [("encode", None), ("decode", 1)]
+    stage = cli("explain", models["transcriber"], "--part", "decoder", "--stage", "imported")
+    assert "paged_attention" in stage.out
 
 
 def test_a_decoder_is_profiled_in_both_phases(cli, models):

@@ -38,7 +38,9 @@ def test_each_format_keeps_every_bit(embed, wanted):
     assert json.loads(Path("out.json").read_text()) == report
 
 
-@pytest.mark.parametrize(("end", "encoding"), [("\n", "utf-8"), ("\r\n", "utf-8-sig"), ("\r", "utf-16")])
+@pytest.mark.parametrize(
+    ("end", "encoding"), [("\n", "utf-8"), ("\r\n", "utf-8-sig"), ("\r", "utf-16")]
+)
 def test_lines_come_from_a_file_or_a_pipe(embed, wanted, end, encoding, monkeypatch):
     named = ["--json", *["--encoding", encoding] * (encoding == "utf-16")]
     Path("in.txt").write_bytes((end.join(LINES) + end).encode(encoding))

@@ -4,12 +4,19 @@ import json
 import string
 
 from safetensors.numpy import save_file
+
 from support.checkpoints import random_tensors, write_checkpoint
 
 WIDTH, INNER, HEADS, LAYERS, POSITIONS = 16, 32, 2, 2, 160
 SPECIALS = ["[CLS]", "[PAD]", "[SEP]", "[UNK]", "[MASK]"]
 PIECES = [*SPECIALS, *string.ascii_lowercase, *(f"##{x}" for x in string.ascii_lowercase), ":"]
-TEXTS = ["a cat", "", "The Dog sat on [PAD] it", "größe 日本", string.ascii_lowercase[:20] + " x" * 200]
+TEXTS = [
+    "a cat",
+    "",
+    "The Dog sat on [PAD] it",
+    "größe 日本",
+    string.ascii_lowercase[:20] + " x" * 200,
+]
 QUERY = "where is the cat"
 TORCH = "torch.nn.modules"
 
@@ -22,7 +29,12 @@ _LAYERS = {
     "distilbert": f"transformer.layer {' '.join(f'attention.{x}_lin' for x in [*'qkv', 'out'])} "
     f"sa_layer_norm ffn.lin1 ffn.lin2 output_layer_norm",
 }
-_CLASSES = {"bert": "Bert", "distilbert": "DistilBert", "mpnet": "MPNet", "xlm-roberta": "XLMRoberta"}
+_CLASSES = {
+    "bert": "Bert",
+    "distilbert": "DistilBert",
+    "mpnet": "MPNet",
+    "xlm-roberta": "XLMRoberta",
+}
 _CLASSIFIERS = {
     "bert": ("bert.pooler.dense", "classifier"),
     "distilbert": ("pre_classifier", "classifier"),
@@ -35,7 +47,11 @@ def tokenizer_files(typed=True):
     def piece(kind, name, type=0):
         return {kind: {"id": name, "type_id": type}}
 
-    single = [piece("SpecialToken", "[CLS]"), piece("Sequence", "A"), piece("SpecialToken", "[SEP]")]
+    single = [
+        piece("SpecialToken", "[CLS]"),
+        piece("Sequence", "A"),
+        piece("SpecialToken", "[SEP]"),
+    ]
     second = [piece("Sequence", "B", 1), piece("SpecialToken", "[SEP]", 1)]
     flags = dict.fromkeys(("single_word", "lstrip", "rstrip", "normalized"), False)
     specials = {x: {"id": x, "ids": [n], "tokens": [x]} for n, x in enumerate(SPECIALS)}
@@ -44,12 +60,24 @@ def tokenizer_files(typed=True):
     model |= {"max_input_chars_per_word": 100, "vocab": {x: n for n, x in enumerate(PIECES)}}
     tokenizer = {
         "version": "1.0",
-        "truncation": {"direction": "Right", "max_length": 9, "strategy": "LongestFirst", "stride": 0},
+        "truncation": {
+            "direction": "Right",
+            "max_length": 9,
+            "strategy": "LongestFirst",
+            "stride": 0,
+        },
         "padding": padding | {"pad_id": 1, "pad_type_id": 0, "pad_token": "[PAD]"},
-        "added_tokens": [{"id": n, "content": x, "special": True} | flags for n, x in enumerate(SPECIALS)],
+        "added_tokens": [
+            {"id": n, "content": x, "special": True} | flags for n, x in enumerate(SPECIALS)
+        ],
         "normalizer": None,
         "pre_tokenizer": {"type": "BertPreTokenizer"},
-        "post_processor": {"type": "TemplateProcessing", "single": single, "pair": single + second, "special_tokens": specials},
+        "post_processor": {
+            "type": "TemplateProcessing",
+            "single": single,
+            "pair": single + second,
+            "special_tokens": specials,
+        },
         "decoder": None,
         "model": model,
     }
@@ -106,7 +134,9 @@ def write_modules(folder, modules):
         shapes = {}
         if kind == "Dense":
             shape = config["out_features"], config["in_features"]
-            shapes = {"linear.weight": shape} | ({"linear.bias": shape[:1]} if config["bias"] else {})
+            shapes = {"linear.weight": shape} | (
+                {"linear.bias": shape[:1]} if config["bias"] else {}
+            )
             shapes |= {"residual.weight": shape} if config.get("use_residual") else {}
         elif kind == "LayerNorm":
             shapes = dict.fromkeys(("norm.weight", "norm.bias"), (config["dimension"],))

@@ -125,7 +125,9 @@ def _check_output(name: str | None) -> None:
     if name is not None and not name.lower().endswith(_FORMATS):
         raise InputError(f"{name!r} names no format.\nFix: end it with .npy or .json.")
     if name is not None and not os.access(Path(name).parent, os.W_OK):
-        raise ResourceError(f"the folder of {name!r} cannot be written.\nFix: give -o another path.")
+        raise ResourceError(
+            f"the folder of {name!r} cannot be written.\nFix: give -o another path."
+        )
 
 
 def _write(name: str, found: Embeddings) -> None:

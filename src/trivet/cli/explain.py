@@ -51,14 +51,18 @@ def _show_checkpoint(args: Namespace, subject: Subject) -> None:
         facts = {"kind": subject.kind, **subject.facts(), "part": part}
         if args.shape:
             graph = subject.graphs[part]
-            plan = Model(graph, subject.settings).explain(complete(outline(graph), dict(args.shape)))
+            plan = Model(graph, subject.settings).explain(
+                complete(outline(graph), dict(args.shape))
+            )
         else:
             plan = subject.plan(part)
     if args.json:
         terminal.show_json({**facts, "parts": list(subject.graphs), **plan.to_dict()})
         return
     others = ", ".join(name for name in subject.graphs if name != part)
-    terminal.show(f"{plan}\n\n{checkpoints.describe(facts | ({'other parts': others} if others else {}))}")
+    terminal.show(
+        f"{plan}\n\n{checkpoints.describe(facts | ({'other parts': others} if others else {}))}"
+    )
     if args.rejected:
         terminal.show(f"\n{_rejections(plan)}")
 

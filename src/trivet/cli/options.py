@@ -75,10 +75,11 @@ def add_quantize(parser: ArgumentParser) -> None:
     )
 
 
-def add_settings(parser: ArgumentParser) -> None:
+def add_settings(parser: ArgumentParser, target: bool = True) -> None:
     parser.add_argument("--threads", type=count, metavar="N", help="default: all that are allowed")
     add_isa(parser)
-    parser.add_argument("--target", choices=TARGETS, default="cpu", help="default: cpu")
+    if target:
+        parser.add_argument("--target", choices=TARGETS, default="cpu", help="default: cpu")
     parser.add_argument(
         "--memory-limit", type=_size, metavar="BYTES", help="the most a call may need, such as 512M"
     )

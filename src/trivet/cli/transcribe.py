@@ -30,7 +30,7 @@ def configure(parser: ArgumentParser) -> None:
         action="store_true",
         help="find segments even in 30 s or less, as subtitles do",
     )
-    parser.add_argument("--quantize", choices=("q8_0", "q4_0"), help="the weights, as they load")
+    options.add_quantize(parser)
     options.add_settings(parser)
 
 

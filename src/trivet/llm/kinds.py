@@ -15,6 +15,8 @@ Kind = Literal["graph", "decoder", "embedder", "reranker", "transcriber", "voice
 
 _GRAPHS = ".onnx", ".tosa"
 _WEIGHTS = ".gguf", ".safetensors", ".safetensors.index.json"
+_SIGNS = "*.json", "*.gguf", "*.safetensors", "../tokenizer.json", "../vocab.txt"
+"""A folder with none of these is no model, and `load` lists the graphs that it holds."""
 _REPOSITORY = re.compile(rf"(?:{HUB})?\w[\w.-]*/\w[\w.-]*(?:@[^/]+)?|{HUB}.*/[^/.]*")
 
 
@@ -24,7 +26,9 @@ def is_graph(source: str | os.PathLike[str]) -> bool:
 
     name = os.fsdecode(source)
     path = os.path.expanduser(name)  # noqa: PTH111 (Path's own raise for odd names)
-    if name.endswith(_WEIGHTS) or os.path.isdir(path):  # noqa: PTH112
+    if os.path.isdir(path):  # noqa: PTH112
+        return not any(any(Path(path).glob(pattern)) for pattern in _SIGNS)
+    if name.endswith(_WEIGHTS):
         return False
     if name.lower().endswith(_GRAPHS):
         return True

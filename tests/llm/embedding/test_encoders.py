@@ -58,7 +58,7 @@ def test_calls_are_bounded_and_hardly_padded(embedder):
     assert sorted(n for group in groups for n in group) == list(range(500))
     padded = [len(group) * max(lengths[n] for n in group) for group in groups]
     assert max(padded) <= pipeline.CALL_TOKENS and sum(padded) < 1.05 * sum(lengths)
-    assert len(groups) < 50
+    assert len(groups) < 2 * sum(lengths) / pipeline.CALL_TOKENS
 
 
 def test_a_batch_is_split_to_fit_the_memory_limit(tmp_path, embedder):
@@ -94,7 +94,9 @@ def test_a_prompt_is_given_or_named(tmp_path):
 
 def test_arguments_take_the_place_of_the_checkpoint_s_settings(tmp_path):
     model = loaded(write_encoder(tmp_path, modules=MEAN), pooling="cls", normalize=False)
-    np.testing.assert_allclose(model.embed(TEXTS), np.array(WANTED["old poolings"])[:, :16], atol=1e-5)
+    np.testing.assert_allclose(
+        model.embed(TEXTS), np.array(WANTED["old poolings"])[:, :16], atol=1e-5
+    )
     assert loaded(tmp_path, max_tokens=160).embed_and_count(TEXTS[-1:]).tokens == [160]
     with pytest.raises(InputError, match="from 3 to 160"):
         loaded(tmp_path, max_tokens=161)

@@ -32,7 +32,10 @@ def configure(parser: ArgumentParser) -> None:
         "--against", type=_peers, default=[], metavar="PEERS", help=f"any of {','.join(PEERS)}"
     )
     parser.add_argument(
-        "--turns", type=options.count, metavar="N", help=f"for each engine (default: {_TURNS}, or {throughput.TURNS} for a checkpoint)"
+        "--turns",
+        type=options.count,
+        metavar="N",
+        help=f"for each engine (default: {_TURNS}, or {throughput.TURNS} for a checkpoint)",
     )
     parser.add_argument(
         "--profile", action="store_true", help="also time each step, against the machine's peaks"

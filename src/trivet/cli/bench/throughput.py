@@ -60,7 +60,9 @@ def _result(trial: Trial, seconds: float) -> dict[str, Any]:
 
 def _cells(result: dict[str, Any]) -> tuple[str, ...]:
     forms = "", "", "", ".3f", ",.1f"
-    return tuple("" if x is None else format(x, f) for x, f in zip(result.values(), forms, strict=True))
+    return tuple(
+        "" if x is None else format(x, f) for x, f in zip(result.values(), forms, strict=True)
+    )
 
 
 def _profiles(subject: Subject, seconds: float) -> dict[str, Profile]:
