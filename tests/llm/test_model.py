@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from support.chatbots import END
+from support.chatbots import END, write_chatbot
 from support.checkpoints import write_llama
 from support.engines import CONTEXT, chatbot, prompts, shared_cache, tiny_llm
 
@@ -167,9 +167,10 @@ def test_pages_that_were_never_written_take_no_memory():
     assert resident() - before < llm.memory().cache / 8
 
 
-def test_the_examples_of_the_manual_run():
+def test_the_examples_of_the_manual_run(tmp_path):
     page = (Path(__file__).parents[2] / "docs" / "llm.md").read_text(encoding="utf-8")
     examples = "\n".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL))
     assert examples.count("llm.") > 5
+    folder = write_chatbot(tmp_path, max_position_embeddings=1024)
     with shared_cache():
-        exec(re.sub(r'"HuggingFaceTB/[^"]*"', repr(str(chatbot())), examples), {})
+        exec(re.sub(r'"HuggingFaceTB/[^"]*"', repr(str(folder)), examples), {})
