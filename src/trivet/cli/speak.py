@@ -17,7 +17,7 @@ _MARKS = {
     "aac": b"\xff\xf1",
     "pcm": b"",
 }
-"""How a file of each format begins. No other file is written over."""
+"""How a file of each format begins. A file that begins otherwise is not written over."""
 
 
 def configure(parser: ArgumentParser) -> None:

@@ -112,11 +112,20 @@ def test_a_long_file_is_never_held_whole():
 
 
 @pytest.mark.parametrize(
-    "kind", [("wav", "pcm_s16le"), ("flac", "flac"), ("ipod", "aac"), ("webm", "libopus", 48_000)]
+    "kind",
+    [
+        ("wav", "pcm_s16le"),
+        ("flac", "flac"),
+        ("ipod", "aac"),
+        ("webm", "libopus", 48_000),
+        ("ogg", "libopus", 48_000),
+        ("mp3", "libmp3lame"),
+        ("aiff", "pcm_s16be"),
+    ],
 )
 def test_a_file_that_was_cut_short_is_an_error(kind):
     data = saved(*kind)
-    for length in (0, 20, len(data) // 2):
+    for length in (0, 20, len(data) // 3):
         with pytest.raises(trivet.InputError, match="is damaged"):
             heard(data[:length])
 

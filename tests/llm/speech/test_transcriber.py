@@ -59,6 +59,13 @@ def test_silence_has_no_text_and_no_language(whisper, seconds):
     assert found == trivet.Transcript("", None, seconds, [])
 
 
+def test_silent_windows_are_passed_over(whisper):
+    samples = np.pad(warble(1.5)[RATE // 2 :], (2 * RATE, 3 * RATE))
+    segments = whisper().transcribe((samples, RATE)).segments
+    assert segments
+    assert all(2 <= x.start <= 3.1 for x in segments)
+
+
 def test_threads_share_one_model(whisper):
     model, audio = whisper(), [(warble(n / 2), RATE) for n in range(1, 5)]
     with ThreadPoolExecutor(4) as pool:

@@ -17,6 +17,7 @@ from numpy.typing import ArrayLike
 
 from trivet.errors import InputError
 from trivet.llm.speech.ffmpeg import av
+from trivet.llm.speech.lengths import declared_size
 from trivet.llm.speech.sound import Samples, Speech, checked_rate
 
 Audio: TypeAlias = "str | os.PathLike[str] | bytes | IO[bytes] | tuple[ArrayLike, int]"
@@ -29,8 +30,8 @@ _EXACT_LENGTHS = ("flac", "mov", "matroska")
 _SLACK = 0.5
 """The seconds by which a whole file may fall short of the length that it declares."""
 _TAGS = (b"ID3", b"TAG", b"APETAGEX", b"LYRICSBEGIN", b"\0")
-_UNKNOWN_SIZE = 0x7FFF0000
-"""A program that writes a WAV file to a pipe declares at least this."""
+_MISCOUNT = 64
+"""The bytes by which the program that wrote a whole file may have overstated its size."""
 
 
 def sounds(audio: Audio) -> Iterator[Speech]:
@@ -70,6 +71,10 @@ class _Part:
     def read(self, size: int) -> bytes:
         return self._file.read(size)
 
+    def read_at(self, offset: int, size: int) -> bytes:
+        self.seek(offset)
+        return self.read(size)
+
     def tell(self) -> int:
         return self._file.tell() - self._start
 
@@ -100,7 +105,9 @@ def _seekable(audio: Any, stack: ExitStack) -> IO[bytes]:
 def _of_file(file: _Part) -> Iterator[Speech]:
     if not file.size:
         raise _Damage("it has no bytes")
-    _check_riff(file)
+    if file.size + _MISCOUNT < (declared := declared_size(file.read_at, file.size)):
+        raise _Damage(f"it ends after {file.size} bytes, and should have at least {declared}")
+    file.seek(0)
     limits = {
         "format_whitelist": _CONTAINERS,
         "codec_whitelist": _audio_decoders(),
@@ -145,15 +152,6 @@ def _declared(container: av.container.InputContainer, stream: av.AudioStream) ->
     if stream.duration and stream.time_base:
         return float(stream.duration * stream.time_base)
     return (container.duration or 0) / av.time_base if len(container.streams) == 1 else 0
-
-
-def _check_riff(file: _Part) -> None:
-    """FFmpeg takes a WAV file that was cut short for a shorter recording."""
-    header = file.read(12)
-    file.seek(0)
-    declared = int.from_bytes(header[4:8], "little")  # it leaves out 8 bytes, and some count them
-    if header[:4] + header[8:] == b"RIFFWAVE" and file.size + 64 < declared < _UNKNOWN_SIZE:
-        raise _Damage(f"it ends after {file.size} bytes of {declared + 8}")
 
 
 @cache

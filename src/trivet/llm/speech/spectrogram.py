@@ -61,12 +61,13 @@ class Spectrogram(AbstractContextManager["Spectrogram"]):
 
     def window(self, first: int) -> Samples | None:
         """From a frame on, scaled as the encoder takes it. None if it is silent."""
-        row = self._bands * 4
+        row = self._bands * np.dtype(np.float32).itemsize
         self._file.seek(first * row)
-        mels = np.frombuffer(self._file.read(self._window * row), np.float32)
-        if mels.max() < _SILENCE:
+        data = self._file.read(self._window * row)
+        mels = np.frombuffer(data, np.float32).reshape(-1, self._bands)
+        if (mels[2:-2] < _SILENCE).all():  # the outer frames reach into other windows
             return None
-        scaled = (np.maximum(mels, self._peak - _RANGE).reshape(-1, self._bands) + 4) / 4
+        scaled = (np.maximum(mels, self._peak - _RANGE) + 4) / 4
         return np.pad(scaled, [(0, self._window - len(scaled)), (0, 0)])
 
     def _blocks(self, pieces: Iterable[Samples], length: int) -> Iterator[Samples]:

@@ -114,9 +114,7 @@ class Transcriber:
                 said = self._said(window, prompted + protocol.opening(language, task, timed), timed)
                 spans, done = protocol.spans(said, frames, timed)
                 for start, end, tokens in spans:
-                    since, until = (
-                        min((first + x) * HOP / RATE, clock.seconds) for x in (start, end)
-                    )
+                    since, until = clock.at(first + start), clock.at(first + end)
                     segments.append(Segment(since, until, protocol.text(tokens).strip(), tokens))
                 first += done
         text = protocol.text([token for x in segments for token in x.token_ids]).strip()
@@ -168,6 +166,10 @@ class _Clock:
 
     limit: float | None
     seconds: float = 0
+
+    def at(self, frame: int) -> float:
+        """The model may name a time past the end."""
+        return min(frame * HOP / RATE, self.seconds)
 
     def timed(self, sounds: Iterable[Speech]) -> Iterator[Speech]:
         limit, elapsed = math.inf if self.limit is None else self.limit, 0.0
