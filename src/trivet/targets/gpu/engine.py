@@ -46,7 +46,7 @@ class Engine:
         self._layout, self._module, self._limit = layout, layout.module, memory_limit
         check_memory(Memory(layout.weights, 0, 0, exact=False), memory_limit)
         for kernel in layout.kernels:
-            validate(kernel, device.limits._replace(buffer_bytes=None))  # the device tells that
+            validate(kernel, device.limits)
         self._code, self._homes = device.load(layout.kernels), Homes(layout, device, memory_limit)
         self._weights, self._target = layout.weights, device.limits.target
         self._waits = any(isinstance(x, _WAITING) for x in steps.walk(layout.schedule.steps))

@@ -19,12 +19,13 @@ from trivet.kir.summation import CONTRACTION_BLOCK
 from trivet.ops.contractions import Product, multiply_add
 from trivet.plan.providers import Lowering, Query
 from trivet.targets.generic.site import GroupKernel
+from trivet.targets.gpu.device import LARGE_WORKGROUPS
 from trivet.targets.gpu.kernels import tilings
 from trivet.targets.gpu.kernels.strips import Factor, Strip
 
 _FEWEST_COLUMNS = 4
-_UNROLLED = 256
-"""About as many multiply-adds are written out for each turn of the innermost loop."""
+_UNROLLED, _BRIEF = 256, 16
+"""The multiply-adds in a turn of the innermost loop. WebGPU's drivers are slow to compile many."""
 
 
 def objection(query: Query) -> str | None:
@@ -55,6 +56,7 @@ class _Tile:
         )
         sizes = batches, self.rows, self.depth, product.columns
         self.tiling = tiling = tilings.best(*sizes, dtype.size, query.isa)
+        self.unrolled = _UNROLLED if LARGE_WORKGROUPS in query.isa.features else _BRIEF
         self.kernel = kernel = GroupKernel(query.group, lanes=tiling.lanes)
         self.k = k = kernel.k
         high, wide = tiling.rows.lines, tiling.columns.lines
@@ -116,7 +118,7 @@ class _Tile:
 
     def _multiply(self, chains: list[Cell]) -> None:
         rows, columns = self.own
-        grain = min(max(_UNROLLED // len(chains), tilings.RUN), self.tiling.deep)
+        grain = min(max(self.unrolled // len(chains), tilings.RUN), self.tiling.deep)
         with self.k.loop(0, self.tiling.deep // grain, "steps") as number:
             for step in (number * grain + n for n in range(grain)):
                 pairs = itertools.product(
