@@ -25,6 +25,10 @@ class Memory:
 def check_memory(memory: Memory, limit: int | None) -> None:
     if memory.total > machine_memory():
         raise out_of_memory(memory.total)
+    check_limit(memory, limit)
+
+
+def check_limit(memory: Memory, limit: int | None) -> None:
     if limit is not None and memory.total > limit:
         raise ResourceError(
             f"this needs {memory.total:,} bytes ({memory.weights:,} of weights, {memory.scratch:,} "

@@ -1,11 +1,8 @@
-"""A real GPU gives the CPU's bits, and its failures are errors."""
-
-import gc
-from concurrent.futures import ThreadPoolExecutor
+"""A real GPU gives the CPU's bits."""
 
 import numpy as np
 import pytest
-from onnx_models import encoder, normal, parse, residual_net, tokens
+from onnx_models import encoder, normal, residual_net, tokens
 from support import data
 from support.devices import on_device
 from support.oracles import assert_same_bits
@@ -18,17 +15,7 @@ from trivet.ir.printer import format_module
 
 pytestmark = pytest.mark.cuda
 
-LOOKUP = "(int64[n] ids) => (float[n] y) <float[3] t = {5,6,7}> { y = Gather(t, ids) }"
-OUTER = "(float[n,1] a, float[1,m] b) => (float[n,m] y) { y = Add(a, b) }"
 FUNCTIONS = "exp expm1 log log1p sqrt tanh sin cos tan arctan arcsin sinh arccosh floor rint"
-
-
-def free_bytes():
-    from trivet.targets import devices
-    from trivet.targets.cuda.driver import api, call
-
-    with devices.named("cuda").context.current():
-        return call(api.cuMemGetInfo)[0]
 
 
 @pytest.mark.parametrize(("family", "seed"), [(f, seed) for f in FAMILIES for seed in seeds(4)])
@@ -80,37 +67,3 @@ def test_a_tensor_past_32_bits_of_elements_is_indexed_in_64():
 
     a, b = np.ones(4099, np.uint8), np.arange(1 << 20).astype(np.uint8)
     np.testing.assert_array_equal(trivet.jit(corner, target="cuda")(a, b), (b + 1) * np.uint8(3))
-
-
-def test_a_bad_index_names_its_input_and_leaves_the_model_usable():
-    model = trivet.load(parse(LOOKUP), target="cuda")
-    with pytest.raises(trivet.InputError, match="index 3 from input 'ids' is outside the 3"):
-        model.run({"ids": np.array([0, 3])})
-    assert model.run({"ids": np.array([-1, 0])})["y"].tolist() == [7, 5]
-
-
-def test_too_little_memory_is_an_error_that_leaves_the_model_usable():
-    model = trivet.load(parse(OUTER), target="cuda")
-    with pytest.raises(trivet.ResourceError, match="too little memory"):
-        model.run({"a": normal(1 << 20, 1), "b": normal(1, 1 << 20)})
-    a, b = normal(2, 1), normal(1, 3)
-    assert_same_bits(model.run({"a": a, "b": b})["y"], a + b)
-
-
-def test_threads_share_models():
-    models = [trivet.load(parse(LOOKUP), target="cuda") for _ in range(2)]
-    ids = [np.arange(n) % 3 for n in range(1, 200)]
-    with ThreadPoolExecutor(4) as pool:
-        found = pool.map(lambda x: models[len(x) % 2].run({"ids": x})["y"].tolist(), ids)
-    assert list(found) == [(x + 5).tolist() for x in ids]
-
-
-def test_a_dropped_model_gives_its_memory_back():
-    feeds = {"a": normal(1 << 14, 1), "b": normal(1, 1 << 14)}
-    for _ in range(free_bytes() // (1 << 30) // 16 + 1):
-        model = trivet.load(parse(OUTER), target="cuda")
-        model.run(feeds)
-    held = free_bytes()
-    del model
-    gc.collect()
-    assert free_bytes() > held

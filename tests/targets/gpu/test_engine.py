@@ -1,5 +1,6 @@
 """What running on a device adds: batches that are recorded once, and memory that stays there."""
 
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -48,6 +49,21 @@ def test_what_was_recorded_is_dropped_when_the_arena_moves():
     for rows in (1, 300, 1, 0, 600, 300):
         feeds = {"x": normal(rows, 3, seed=rows)}
         assert model.run(feeds)["y"].tobytes() == cpu.run(feeds)["y"].tobytes()
+
+
+def test_memory_that_is_outgrown_is_freed_before_more_is_asked_for(monkeypatch):
+    live, peaks = weakref.WeakValueDictionary(), []
+
+    def allocate(device, size, original=Interpreter.allocate):
+        peaks.append(size + sum(x.size for x in live.values()))
+        memory = live[len(peaks)] = original(device, size)
+        return memory
+
+    monkeypatch.setattr(Interpreter, "allocate", allocate)
+    model = on_device(LOOKUP)
+    for count in (6400, 6464):
+        model.run({"ids": np.zeros(count, np.int64)})
+    assert max(peaks) == 2 * 256 + 6464 * (8 + 4)  # the table, the arena, the ids and y
 
 
 def test_a_bad_index_names_its_input_and_leaves_the_model_usable():

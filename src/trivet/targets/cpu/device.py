@@ -31,6 +31,7 @@ _SITES = 1 << 32
 
 class Cpu:
     limits = LIMITS
+    discrete = False
 
     def __init__(self, isa: Isa, threads: int) -> None:
         self.isa, self.threads = isa, threads

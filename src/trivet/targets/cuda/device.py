@@ -29,13 +29,15 @@ class Gpu:
         name = call(api.cuDeviceGetName, _NAME_BYTES, device)
         self.name: str = name.partition(b"\0")[0].decode(errors="replace")
         kinds = api.CUdevice_attribute
-        major, minor = (
+        major, minor, integrated = (
             call(api.cuDeviceGetAttribute, part, device)
             for part in (
                 kinds.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR,
                 kinds.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR,
+                kinds.CU_DEVICE_ATTRIBUTE_INTEGRATED,
             )
         )
+        self.discrete = not integrated
         if (major, minor) < ptx.OLDEST:
             raise ResourceError(
                 f"{self.name} has compute capability {major}.{minor}, but the target 'cuda' needs "

@@ -6,6 +6,7 @@ import ctypes
 
 import numpy as np
 
+from trivet.runtime.memory import Memory, check_memory
 from trivet.targets.cuda.driver import Context, api, call, failure
 from trivet.targets.gpu.device import Span
 
@@ -30,6 +31,7 @@ class PinnedMemory:
     """`bytes` is a view, which must not outlive it."""
 
     def __init__(self, context: Context, size: int) -> None:
+        check_memory(Memory(0, size, 0, exact=False), None)
         with context.current():
             self.address = int(call(api.cuMemHostAlloc, size, 0))
         context.free_with(self, api.cuMemFreeHost, self.address)

@@ -73,6 +73,8 @@ class Device(Protocol):
 
     isa: Isa
     limits: Limits
+    discrete: bool
+    """Whether its memory is its own, so that the host's sets no limit to it."""
 
     def allocate(self, size: int) -> Any:
         """So many bytes, a multiple of `ALIGNMENT`, which are freed when nothing refers to them."""

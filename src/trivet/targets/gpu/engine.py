@@ -21,7 +21,7 @@ from trivet.plan.isa import Isa
 from trivet.plan.plan import Layout, make_layout
 from trivet.plan.providers import Tier
 from trivet.runtime.arguments import Shapes
-from trivet.runtime.memory import Memory, check_memory, out_of_memory
+from trivet.runtime.memory import Memory, check_limit, check_memory, out_of_memory
 from trivet.runtime.runner import NO_CONTEXT, Call, Context
 from trivet.targets import reference
 from trivet.targets.gpu.device import ALIGNMENT, Device
@@ -44,13 +44,15 @@ class Engine:
 
     def __init__(self, layout: Layout, device: Device, memory_limit: int | None) -> None:
         self._layout, self._module, self._limit = layout, layout.module, memory_limit
-        check_memory(Memory(layout.weights, 0, 0, exact=False), memory_limit)
+        self._check = check_limit if device.discrete else check_memory
+        self._check(Memory(layout.weights, 0, 0, exact=False), memory_limit)
         for kernel in layout.kernels:
             validate(kernel, device.limits)
-        self._code, self._homes = device.load(layout.kernels), Homes(layout, device, memory_limit)
+        self._code = device.load(layout.kernels)
+        self._recordings: dict[tuple[tuple[int, ...], ...], Recording] = {}
+        self._homes = Homes(layout, device, memory_limit, vacate=self._recordings.clear)
         self._weights, self._target = layout.weights, device.limits.target
         self._waits = any(isinstance(x, _WAITING) for x in steps.walk(layout.schedule.steps))
-        self._recordings: dict[tuple[tuple[int, ...], ...], Recording] = {}
         self._lock, self._process = threading.Lock(), os.getpid()
 
     def prepare(self, shapes: Shapes) -> Call | None:
@@ -80,13 +82,12 @@ class Engine:
         if os.getpid() != self._process and self._target != "interpreter":
             raise ResourceError(
                 f"a model on {self._target} cannot be used in a forked process.\n"
-                f"Fix: start workers with spawn, or load the model after the fork."
+                f"Fix: start workers with spawn."
             )
         key = tuple(call.shapes.values())
         with self._lock:
-            recording = self._recordings.get(key)
-            if recording is None or recording.moves != self._homes.moves:
-                check_memory(call.memory, self._limit)
+            if (recording := self._recordings.get(key)) is None:
+                self._check(call.memory, self._limit)
                 walk = Walk(self._layout, self._homes, self._code, call.shapes, inputs, context)
                 recording = walk.to_end(once=self._waits)
                 if not self._waits:
@@ -94,8 +95,9 @@ class Engine:
             return self._finish(recording, inputs, context)
 
     def _keep(self, key: tuple[tuple[int, ...], ...], recording: Recording) -> None:
-        kept = [item for item in self._recordings.items() if item[1].moves == recording.moves]
-        self._recordings = dict([*kept[1 - _MOST_RECORDINGS :], (key, recording)])
+        if len(self._recordings) == _MOST_RECORDINGS:
+            del self._recordings[next(iter(self._recordings))]
+        self._recordings[key] = recording
 
     def _finish(self, last: Recording, inputs: Sequence[Array], context: Context) -> list[Array]:
         module = self._module

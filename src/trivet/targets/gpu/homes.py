@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 
 import numpy as np
 
@@ -37,12 +37,13 @@ def as_bytes(array: Array) -> Array:
 class Homes:
     """Each constant, input, output and segment has an allocation. All but constants can grow."""
 
-    def __init__(self, layout: Layout, device: Device, limit: int | None) -> None:
-        self._layout, self._device, self._limit = layout, device, limit
+    def __init__(
+        self, layout: Layout, device: Device, limit: int | None, vacate: Callable[[], None]
+    ) -> None:
+        """Before an allocation is replaced, `vacate` must drop all that was recorded on it."""
+        self._layout, self._device, self._limit, self._vacate = layout, device, limit, vacate
         self._blocks: dict[Hashable, Span] = {}
         self._offsets: dict[Storage, int] = {}
-        self.moves = 0
-        """How often an allocation has been replaced, which outdates what was recorded on it."""
         used = (x for step in steps.walk(layout.schedule.steps) for x in steps.touched(step))
         for storage in dict.fromkeys(used):
             if storage.contents is not None:
@@ -99,6 +100,6 @@ class Homes:
     def _grow(self, key: Hashable, size: int) -> None:
         if key not in self._blocks or self._blocks[key].size < size:
             self._blocks.pop(key, None)
-            self.moves += 1
+            self._vacate()
             room = -(-max(size, 1) // ALIGNMENT) * ALIGNMENT
             self._blocks[key] = Span(self._device.allocate(room), 0, room)

@@ -19,6 +19,7 @@ class Interpreter:
     isa = isa_of("interpreter")
     """The same features as CUDA, and so the same kernels."""
     limits = Limits("interpreter", lanes=1024, shared_bytes=1 << 20)
+    discrete = False
 
     def allocate(self, size: int) -> Array:
         try:

@@ -33,7 +33,6 @@ class Recording(NamedTuple):
     given: Sequence[Array | int]
     """What it copies in: an array, or the position of one of the call's inputs."""
     results: Sequence[tuple[tuple[int, ...], np.dtype[Any]]]
-    moves: int
 
     def run(self, inputs: Sequence[Array], results: Sequence[Array], context: Context) -> None:
         if 0 < context.deadline < now():
@@ -142,5 +141,4 @@ class Walk:
             checks=[checks for _, checks in launches],
             given=[data for _, data in uploads],
             results=[(tuple(map(self._size, x.shape)), x.dtype.numpy) for x in types],
-            moves=self._homes.moves,
         )

@@ -12,8 +12,7 @@ from trivet.ir import dims, dtypes
 from trivet.ir.dtypes import Array
 from trivet.kir import flow, nodes
 from trivet.kir.nodes import Buffer, Expr, Kernel
-from trivet.plan.isa import Isa
-from trivet.targets.gpu.device import ARCHITECTURE, Launch, Span
+from trivet.targets.gpu.device import Launch, Span, isa_of
 from trivet.targets.webgpu import LIMITS, adapters
 from trivet.targets.webgpu.batches import Batch
 from trivet.targets.webgpu.dialect import Dialect
@@ -24,11 +23,12 @@ _OPENING = threading.Lock()
 
 
 class WebGpu:
-    isa = Isa("webgpu", ARCHITECTURE, frozenset())
+    isa = isa_of("webgpu")
 
     def __init__(self, queue: Queue, dialect: Dialect) -> None:
         self.queue, self.dialect = queue, dialect
         self.name: str = queue.device.adapter.summary
+        self.discrete: bool = queue.device.adapter.info["adapter_type"] == "DiscreteGPU"
         allowed = queue.device.limits
         self.limits = LIMITS._replace(
             lanes=min(
