@@ -81,6 +81,12 @@ def test_an_index_is_checked_on_every_thread(target):
             model.run({"table": table, "ids": ids})
 
 
+def test_a_scatter_blames_its_indices_and_not_its_updates(target):
+    graph = "(float[3] x, int64[1,1] ids, float[1] new) => (float[3] y) {y = ScatterND(x,ids,new)}"
+    with pytest.raises(trivet.InputError, match="index 3 from input 'ids'"):
+        trivet.load(parse(graph), target=target).run({"x": normal(3), "ids": [[3]], "new": [1.0]})
+
+
 def test_a_fixed_axis_is_held_to_its_size(target):
     model = trivet.load(parse("(float[n,3] x) => (float[n,3] y) { y = Neg(x) }"), target=target)
     with pytest.raises(

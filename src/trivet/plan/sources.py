@@ -37,9 +37,10 @@ class Sources:
         """Notes what a nested graph's inputs stand for."""
         self._operands.update((x, (y,)) for x, y in zip(inputs, operands, strict=True))
 
-    def of(self, gather: Node) -> Source | None:
-        """The nearest input that a gather's indices are computed from, or else a free axis."""
-        pending, seen, axis = deque(gather.inputs[1:]), set[Value](), None
+    def of(self, node: Node) -> Source | None:
+        """The nearest input that a node's indices are computed from, or else a free axis."""
+        indices = node.inputs[2 if node.op is ops.scatter else 1 :]
+        pending, seen, axis = deque(indices), set[Value](), None
         while pending and len(seen) < _FARTHEST:
             if (value := pending.popleft()) in self._names:
                 return Source(self._names[value])
