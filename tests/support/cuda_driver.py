@@ -25,7 +25,10 @@ from trivet.kir.interpreter import CheckFailed, interpret
 from trivet.targets.cuda import emitter, ptx
 
 SHIM = """void *(*find)(const char *);
-int cuGetProcAddress_v2(const char *name, void **found) { *found = find(name); return 0; }"""
+int cuGetProcAddress_v2(const char *name, void **found) {
+    *found = __builtin_strcmp(name, "cuGetProcAddress") ? find(name) : cuGetProcAddress_v2;
+    return 0;
+}"""
 MEMORY = 1 << 30
 OUT_OF_MEMORY, NO_DEVICE, UNKNOWN = 2, 100, 999
 HOST, DEVICE = 1, 2
