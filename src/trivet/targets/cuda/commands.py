@@ -61,8 +61,9 @@ class Graph:
     """
 
     def __init__(self, context: Context, waves: Sequence[Sequence[Copy | Call]]) -> None:
+        after: list[Any] = []
         with context.current():
-            graph, after = call(api.cuGraphCreate, 0), []
+            graph = call(api.cuGraphCreate, 0)
             try:
                 for wave in waves:
                     after = [command.add_to(graph, after, context) for command in wave]

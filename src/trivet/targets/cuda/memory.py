@@ -35,7 +35,7 @@ class PinnedMemory:
         with context.current():
             self.address = int(call(api.cuMemHostAlloc, size, 0))
         context.free_with(self, api.cuMemFreeHost, self.address)
-        self.bytes = np.frombuffer((ctypes.c_uint8 * size).from_address(self.address), np.uint8)
+        self.bytes = np.asarray(memoryview((ctypes.c_uint8 * size).from_address(self.address)))
 
 
 def address(span: Span) -> int:
