@@ -25,7 +25,8 @@ from trivet.frontends.families.whisper import Whisper
 from trivet.llm.embedding.pipeline import CALL_TOKENS, Pipeline
 from trivet.llm.embedding.tokens import Tokens
 from trivet.llm.kinds import Kind
-from trivet.llm.pages import PAGE, pages_for
+from trivet.llm.pages import pages_for
+from trivet.ops.paged import PAGE
 
 Feeds = dict[str, Any]
 _DEFAULTS = {"target": "cpu", "isa": None, "threads": None, "memory_limit": None}

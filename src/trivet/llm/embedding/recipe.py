@@ -139,7 +139,7 @@ class Recipe:
         return "Sigmoid" if labels == 1 else "Identity"
 
 
-def checked_pooling(name: object) -> tuple[str]:
+def checked_pooling(name: object) -> tuple[str, ...]:
     if not isinstance(name, str) or name not in heads.POOLINGS:
         raise InputError(f"pooling is {name!r}.\nFix: use one of {', '.join(heads.POOLINGS)}.")
     return (name,)
