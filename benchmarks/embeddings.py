@@ -107,7 +107,7 @@ def main() -> int:
     args = parser.parse_args()
     titles = (
         *("Model", "Largest difference", "Same bits alone"),
-        *("Texts/s in a batch", "Theirs", "Texts/s one by one", "Theirs"),
+        *("Texts/s in a batch", "Theirs", "Texts/s of one alone", "Theirs"),
     )
     print(header(*titles))
     return int(sum(not compare(name, args) for name in args.model) > 0)

@@ -47,6 +47,7 @@ def test_lines_come_from_a_file_or_a_pipe(embed, wanted, end, encoding, monkeypa
     monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO(end.join(LINES).encode(encoding))))
     for outcome in embed("-i", "in.txt", *named), embed(*named):
         assert (np.float32(outcome.json["embeddings"]) == wanted).all()
+        assert "has 1, from line 2" in outcome.err
 
 
 def test_an_empty_file_has_no_rows(embed):

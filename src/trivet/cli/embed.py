@@ -72,7 +72,7 @@ def _texts(args: Namespace) -> list[str]:
     if args.texts:
         return list(args.texts)
     piped = args.input in (None, "-")
-    name = "standard input" if piped else repr(args.input)
+    name = "stdin" if piped else repr(args.input)
     if args.input is None and (sys.stdin is None or sys.stdin.isatty()):
         raise InputError("there is nothing to embed.\nFix: give texts, -i FILE, or pipe lines in.")
     fix = "Fix: save it as UTF-8 text, or name its encoding, as in --encoding utf-16."
@@ -86,6 +86,8 @@ def _texts(args: Namespace) -> list[str]:
     for number, line in enumerate(lines, 1):
         if "\0" in line:
             raise InputError(f"line {number} of {name} holds a NUL, which no text does.\n{fix}")
+    if blank := [number for number, line in enumerate(lines, 1) if not line.strip()]:
+        terminal.note(f"Blank lines get rows too. {name} has {len(blank):,}, from line {blank[0]}.")
     return lines
 
 

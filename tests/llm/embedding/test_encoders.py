@@ -119,6 +119,14 @@ def test_the_first_checkpoints_load(tmp_path):
     (home / "sentence_bert_config.json").write_text('{"max_seq_length": 12}')
     found, wanted = loaded(tmp_path).embed(TEXTS), np.array(WANTED["short and in lower case"])
     np.testing.assert_allclose(found[[0, 1, 2, 4]], wanted[[0, 1, 2, 4]], atol=1e-5)
+    assert loaded(tmp_path).embed_and_count(["a" * 100, "a" * 101]).tokens == [12, 3]
+
+
+def test_a_token_that_the_model_lacks_is_refused(tmp_path):
+    files = encoders.tokenizer_files()
+    files["tokenizer.json"]["model"]["vocab"]["?"] = len(PIECES)
+    with pytest.raises(InputError, match="text 1 has the token 58"):
+        loaded(write_encoder(tmp_path, files=files)).embed(["a", "a?"])
 
 
 def test_documents_are_ranked_with_the_best_first(tmp_path):

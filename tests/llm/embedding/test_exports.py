@@ -6,7 +6,7 @@ import numpy as np
 import onnx
 import pytest
 from support.checkpoints import write_checkpoint
-from support.encoders import MEAN, PIECES, WIDTH, pooling, tokenizer_files, write_modules
+from support.encoders import PIECES, WIDTH, pooling, tokenizer_files, write_modules
 from support.oracles import assert_same_bits
 
 import trivet
@@ -56,7 +56,7 @@ def test_one_on_the_hub_is_pooled_as_its_original_is(tmp_path, monkeypatch):
 
 def test_one_that_pools_by_itself_is_not_pooled_again(tmp_path):
     body = "sentence_embedding = ReduceMin<axes=[1], keepdims=0>(rows)"
-    write_modules(export(tmp_path, body, "rows, sentence_embedding"), MEAN[:1])
+    export(tmp_path, body, "rows, sentence_embedding")
     assert_same_bits(embedded(tmp_path), np.stack([TABLE[ids].min(0) for ids in IDS]))
 
 

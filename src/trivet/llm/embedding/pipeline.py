@@ -68,8 +68,8 @@ class Pipeline:
         self._output, width, pooled = self._chosen_output(classifies, as_exported)
         layers: tuple[Layer, ...] = () if pooled else recipe.layers()
         poolings = () if pooled else poolings or recipe.poolings(width)
-        if normalize is None:  # what uses a bare export, such as fastembed, normalizes it
-            normalize = recipe.normalizes if recipe.is_given else bool(export) and not scores
+        if normalize is None:  # a bare export has lost its modules, and most of those normalize
+            normalize = recipe.normalizes if recipe.is_given else bool(export) and not pooled
         self.head = Head(width, poolings, layers, bool(normalize))
         if scores:
             activate = Activate(recipe.activation(config_in(home), self.head.outputs))

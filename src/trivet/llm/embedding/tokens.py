@@ -22,6 +22,8 @@ FILES = "tokenizer.json", "vocab.txt"
 _USUAL_CONTEXT = 512
 _UNLIMITED = 2**30
 """From here up, a tokenizer's `model_max_length` is transformers' way to say that it has none."""
+_LONGEST_WORD = 100
+"""BERT takes a longer one for unknown."""
 _ROLES = "pad", "unk", "cls", "sep", "mask"
 
 
@@ -53,7 +55,9 @@ class Reader:
                 f"the tokenizer of {place.name} is damaged: {str(error)[:300]}.\n"
                 f"Fix: get the model again."
             ) from None
-        self.size = self._library.get_vocab_size()
+        known = self._library.get_vocab_size()
+        self.size = config_in(place).count("vocab_size", known)
+        """How many tokens the model has. Its tokenizer may have fewer, or by mistake more."""
         self.limit = _limit(settings, config, context, around + 1)
         if max_tokens is not None:
             self.limit = checked("max_tokens", max_tokens, around + 1, context or _UNLIMITED)
@@ -64,7 +68,7 @@ class Reader:
 
     def text(self, what: str, text: str, prompt: str, truncate: bool = True) -> Tokens:
         ids = self._encoded(what, prompt + text, truncate).ids
-        return Tokens(self._within_limit(what, np.array(ids, np.int32)))
+        return Tokens(self._readable(what, np.array(ids, np.int32)))
 
     def pair(self, what: str, first: str, second: str) -> Tokens:
         """The longer of the two is cut first."""
@@ -73,7 +77,7 @@ class Reader:
                 f"a limit of {self.limit} tokens leaves no room for {what}.\nFix: raise max_tokens."
             )
         found = self._encoded(what, (first, second), True)
-        ids = self._within_limit(what, np.array(found.ids, np.int32))
+        ids = self._readable(what, np.array(found.ids, np.int32))
         return Tokens(ids, np.array(found.type_ids, np.int32) if self._typed else 0)
 
     def listed(self, what: str, given: Any) -> Tokens:
@@ -90,12 +94,7 @@ class Reader:
             raise InputError(
                 f"{what} is {reprlib.repr(given)}.\nFix: pass a str, or a list of token ids."
             )
-        for token in ids[(ids < 0) | (ids >= self.size)][:1]:
-            raise InputError(
-                f"{what} has the token {token}, but those of {self._name} are 0 to "
-                f"{self.size - 1}.\nFix: use this model's tokenizer, or pass a str."
-            )
-        return Tokens(self._within_limit(what, ids).astype(np.int32))
+        return Tokens(self._readable(what, ids).astype(np.int32))
 
     def prompt_length(self, prompt: str) -> int:
         """With the tokens that open a text, and without the one that closes it."""
@@ -112,11 +111,16 @@ class Reader:
                 f"{what} cannot be tokenized: {str(error)[:300]}.\nFix: pass valid Unicode."
             ) from None
 
-    def _within_limit(self, what: str, ids: NDArray[Any]) -> NDArray[Any]:
+    def _readable(self, what: str, ids: NDArray[Any]) -> NDArray[Any]:
         if not 1 <= len(ids) <= self.limit:
             raise InputError(
                 f"{what} has {len(ids):,} tokens, but the context of {self._name} takes 1 to "
                 f"{self.limit:,}.\nFix: {'shorten or split it' if len(ids) else 'leave it out'}."
+            )
+        for token in ids[(ids < 0) | (ids >= self.size)][:1]:
+            raise InputError(
+                f"{what} has the token {token}, but those of {self._name} are 0 to "
+                f"{self.size - 1}.\nFix: use the tokenizer that this model was trained with."
             )
         return ids
 
@@ -159,7 +163,9 @@ def _word_piece(pieces: list[str], config: Config) -> tokenizers.Tokenizer:
         return str(named["content"] if isinstance(named, dict) else named)
 
     ids = {piece: n for n, piece in enumerate(pieces)}
-    draft = tokenizers.Tokenizer(models.WordPiece(ids, unk_token=token("unk")))
+    draft = tokenizers.Tokenizer(
+        models.WordPiece(ids, unk_token=token("unk"), max_input_chars_per_word=_LONGEST_WORD)
+    )
     draft.add_special_tokens([x for x in map(token, _ROLES) if x in ids])
     draft.normalizer = normalizers.BertNormalizer(
         handle_chinese_chars=config.flag("tokenize_chinese_chars", True),
