@@ -126,7 +126,7 @@ class Engine:
         finally:
             self._leave()
 
-    def serve(self) -> None:
+    def serve(self, after_step: Callable[[], object] = lambda: None) -> None:
         """Takes every step, until `close` has been called and all requests have ended."""
         scheduler = self._scheduler
         try:
@@ -137,6 +137,7 @@ class Engine:
                 while scheduler.running or scheduler.queued or self._ending or self._torn:
                     with self._turn:
                         self._step()
+                    after_step()
                 if closed:
                     return
                 self._called.wait()
