@@ -26,6 +26,7 @@ from trivet.cli import (
     kernels,
     pull,
     run,
+    serve,
     speak,
     terminal,
     transcribe,
@@ -47,6 +48,7 @@ _COMMANDS = {
     "transcribe": transcribe,
     "speak": speak,
     "embed": embed,
+    "serve": serve,
 }
 
 

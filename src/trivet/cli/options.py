@@ -81,13 +81,13 @@ def add_settings(parser: ArgumentParser, target: bool = True) -> None:
     if target:
         parser.add_argument("--target", choices=TARGETS, default="cpu", help="default: cpu")
     parser.add_argument(
-        "--memory-limit", type=_size, metavar="BYTES", help="the most a call may need, such as 512M"
+        "--memory-limit", type=size, metavar="BYTES", help="the most a call may need, such as 512M"
     )
 
 
 def add_timeout(parser: ArgumentParser) -> None:
     parser.add_argument(
-        "--timeout", type=_seconds, metavar="SECONDS", help="the longest that a call may take"
+        "--timeout", type=seconds, metavar="SECONDS", help="the longest that a call may take"
     )
 
 
@@ -120,16 +120,16 @@ def real(text: str) -> float:
     return number
 
 
-def _seconds(text: str) -> float:
-    if (seconds := real(text)) <= 0:
+def seconds(text: str) -> float:
+    if (number := real(text)) <= 0:
         raise ArgumentTypeError(f"{text!r} is not a number of seconds above 0")
-    return seconds
+    return number
 
 
-def _size(text: str) -> int:
-    if (size := size_of(text)) is None:
+def size(text: str) -> int:
+    if (number := size_of(text)) is None:
         raise ArgumentTypeError(f"{text!r} is not a size such as 1000000, 512M or 1.5G")
-    return size
+    return number
 
 
 def _named_shape(text: str) -> tuple[str, tuple[int, ...]]:

@@ -1,0 +1,52 @@
+"""The ASGI application: the routes of both protocols behind one door, and those for operators."""
+
+from __future__ import annotations
+
+import reprlib
+
+from fastapi import APIRouter, FastAPI, Request, Response
+from fastapi.responses import JSONResponse
+from prometheus_client import CONTENT_TYPE_LATEST
+from starlette.exceptions import HTTPException
+
+from trivet.serve.door import Door
+from trivet.serve.failures import Failure, refusal
+from trivet.serve.service import Service, service_of
+
+_router = APIRouter()
+
+
+def application(service: Service) -> FastAPI:
+    # With no schema there are no pages of documentation, which would load scripts from a CDN.
+    app = FastAPI(openapi_url=None, redirect_slashes=False)
+    app.state.service = service
+    app.add_middleware(Door, service=service)
+    app.add_exception_handler(HTTPException, _unrouted)
+    app.include_router(_router)
+    return app
+
+
+@_router.api_route("/health", methods=["GET", "HEAD"])
+async def _health() -> Response:
+    return JSONResponse({"status": "ok"})
+
+
+@_router.api_route("/ready", methods=["GET", "HEAD"])
+async def _ready(request: Request) -> Response:
+    service = service_of(request)
+    if not service.ready:
+        why = "it is shutting down" if service.draining else "a model has no engine"
+        raise Failure(503, f"the server is not ready: {why}.", code="not_ready")
+    return JSONResponse({"status": "ready"})
+
+
+@_router.get("/metrics")
+async def _metrics(request: Request) -> Response:
+    return Response(service_of(request).metrics.text(), media_type=CONTENT_TYPE_LATEST)
+
+
+async def _unrouted(request: Request, error: Exception) -> Response:
+    assert isinstance(error, HTTPException)
+    where = f"{request.method} {reprlib.repr(request.scope['path'])}"
+    failure = Failure(error.status_code, f"{where}: {error.detail}")
+    return refusal(failure, request.scope, error.headers)

@@ -1,0 +1,43 @@
+"""What one request, and all of them together, may ask of the server."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Limits:
+    queue: int = 256
+    """Requests that wait or run."""
+    body: int = 32 << 20
+    """Bytes of a body, as it is sent and when it is inflated."""
+    nesting: int = 64
+    containers: int = 1 << 20
+    """Arrays and objects in a body. Each takes 3 bytes to send, and about 70 to hold."""
+    schema: int = 64 << 10
+    """Bytes of JSON in a response format, and in all tools together."""
+    choices: int = 128
+    """Answers to one request."""
+    inputs: int = 2048
+    """Texts to embed or to rank."""
+    text: int = 1 << 20
+    """Characters of a prompt."""
+    speech: int = 4096
+    """Characters to speak."""
+    audio: float = 3600
+    """Seconds to transcribe."""
+    tokens: int | None = None
+    """Of an answer. None leaves it to the context."""
+    tensors: int = 1 << 30
+    """Bytes of the outputs of a graph."""
+    elements: int = 1 << 24
+    """Of those outputs that are written as JSON."""
+    run: float = 60
+    """Seconds for a call of a graph."""
+    patience: float = 30
+    """Seconds for which a client may stall, in sending or in reading."""
+    drain: float = 60
+    """Seconds that requests have to finish, once the server is told to stop."""
+
+    @property
+    def bodies(self) -> int:
+        """Bytes of all the bodies that are held at one time."""
+        return max(4 * self.body, 512 << 20)
