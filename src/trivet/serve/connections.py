@@ -34,7 +34,9 @@ class Connection(H11Protocol):
         """With a request id, as every failure has."""
         if self.conn.our_state in (h11.IDLE, h11.SEND_RESPONSE):
             scope: dict[str, Any] = {"path": ""}
-            failure = Failure(400, "the request is not valid HTTP/1.1, or its headers are too long.")
+            failure = Failure(
+                400, "the request is not valid HTTP/1.1, or its headers are too long."
+            )
             own = {"connection": "close", "x-request-id": request_id(scope)}
             response = refusal(failure, scope, own)
             head = h11.Response(status_code=400, headers=response.raw_headers, reason="Bad Request")
