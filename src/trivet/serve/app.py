@@ -9,6 +9,7 @@ from fastapi.responses import JSONResponse
 from prometheus_client import CONTENT_TYPE_LATEST
 from starlette.exceptions import HTTPException
 
+from trivet.serve import openai
 from trivet.serve.door import Door
 from trivet.serve.failures import Failure, refusal
 from trivet.serve.service import Service, service_of
@@ -23,6 +24,7 @@ def application(service: Service) -> FastAPI:
     app.add_middleware(Door, service=service)
     app.add_exception_handler(HTTPException, _unrouted)
     app.include_router(_router)
+    app.include_router(openai.router)
     return app
 
 

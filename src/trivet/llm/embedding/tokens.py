@@ -13,6 +13,7 @@ from trivet.frontends.checkpoints.places import Place
 from trivet.frontends.families.config import Config
 from trivet.llm.embedding.recipe import config_in
 from trivet.llm.extras import from_the_extra
+from trivet.llm.requests import ContextError
 
 with from_the_extra("reading texts"):
     import tokenizers
@@ -113,7 +114,7 @@ class Reader:
 
     def _readable(self, what: str, ids: NDArray[Any]) -> NDArray[Any]:
         if not 1 <= len(ids) <= self.limit:
-            raise InputError(
+            raise (ContextError if len(ids) else InputError)(
                 f"{what} has {len(ids):,} tokens, but the context of {self._name} takes 1 to "
                 f"{self.limit:,}.\nFix: {'shorten or split it' if len(ids) else 'leave it out'}."
             )

@@ -56,6 +56,7 @@ class Protocol:
             token(config, key) for key in ("decoder_start_token_id", "prev_sot_token_id")
         )
         self.end = token(config, "eos_token_id")
+        self.no_speech = named.get("<|nospeech|>", named.get("<|nocaptions|>"))
         self._usable = all_but("suppress_tokens")
         self._usable_first = self._usable & all_but("begin_suppress_tokens")
         self._latest_start = config.count("max_initial_timestamp_index", whisper.vocabulary, low=0)

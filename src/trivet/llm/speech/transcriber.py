@@ -31,6 +31,9 @@ from trivet.runtime.cache.folder import key_of
 if TYPE_CHECKING:
     from trivet.llm.speech.audio import Audio
 
+_NEGLIGIBLE = 20
+"""A token whose logit is this far below the best adds nothing that shows to their sum."""
+
 
 class Transcriber:
     """Writes down speech, with a Whisper model. Many threads may use one at the same time.
@@ -110,23 +113,29 @@ class Transcriber:
                     first += frames
                     continue
                 window = _Window(self._models["encoder"], self._models["decoder"], mels)
-                language = language or self._detected(window)
-                said = self._said(window, prompted + protocol.opening(language, task, timed), timed)
+                language, silence = self._detected(window, language)
+                opening = prompted + protocol.opening(language, task, timed)
+                said, logprob = self._said(window, opening, timed)
                 spans, done = protocol.spans(said, frames, timed)
                 for start, end, tokens in spans:
                     since, until = clock.at(first + start), clock.at(first + end)
-                    segments.append(Segment(since, until, protocol.text(tokens).strip(), tokens))
+                    text = protocol.text(tokens).strip()
+                    segments.append(Segment(since, until, text, tokens, first, logprob, silence))
                 first += done
         text = protocol.text([token for x in segments for token in x.token_ids]).strip()
         return Transcript(text, language, clock.seconds, [x for x in segments if x.text])
 
-    def _detected(self, window: _Window) -> str:
-        languages = self._protocol.languages
+    def _detected(self, window: _Window, language: str | None) -> tuple[str, float]:
+        """The language, unless it is known, and the probability that there is no speech."""
+        languages, mute = self._protocol.languages, self._protocol.no_speech
         logits, _ = window.step([self._protocol.start], 0, np.ones(self._whisper.vocabulary, bool))
-        return max(languages, key=lambda code: logits[languages[code]])
+        silence = 0.0 if mute is None else round(math.exp(_logprob(logits, mute)), 6)
+        return language or max(languages, key=lambda code: logits[languages[code]]), silence
 
-    def _said(self, window: _Window, opening: list[int], timed: bool) -> list[int]:
+    def _said(self, window: _Window, opening: list[int], timed: bool) -> tuple[list[int], float]:
+        """The tokens, and their mean log-probability among those that were allowed."""
         whisper, protocol, said, fed = self._whisper, self._protocol, list[int](), opening
+        total = 0.0
         for length in range(len(opening), whisper.context):
             logits, pauses = window.step(fed, length - len(fed), protocol.allowed(said, timed))
             least = whisper.first_time if timed and pauses else 0
@@ -136,10 +145,18 @@ class Transcriber:
                     "the model's logits are NaN, so its weights are damaged.\n"
                     "Fix: fetch the checkpoint again."
                 )
+            total += _logprob(logits[least:], token - least)
             if token == protocol.end:
                 break
             said += (fed := [token])
-        return said
+        return said, round(total / (len(said) + 1), 6)
+
+
+def _logprob(logits: NDArray[np.float32], token: int) -> float:
+    """Callers round it, since NumPy's last bits depend on the machine."""
+    most = float(logits.max())
+    weighty = logits[logits >= most - _NEGLIGIBLE].astype(np.float64)
+    return float(logits[token]) - most - math.log(np.exp(weighty - most).sum() or math.nan)
 
 
 class _Window:

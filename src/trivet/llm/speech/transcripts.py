@@ -15,6 +15,10 @@ class Segment:
     text: str
     token_ids: list[int]
     """With the timestamps among them."""
+    seek: int = 0
+    """Where its window starts, in hundredths of a second. What follows is of that window too."""
+    avg_logprob: float = 0.0
+    no_speech_prob: float = 0.0
 
 
 @dataclass(frozen=True)

@@ -68,7 +68,7 @@ class Choices:
 
     async def _events(self, head: Json, answers: Answers) -> AsyncGenerator[bytes, None]:
         """The envelope is serialized once, and not for each token."""
-        empty = head | ({"usage": None} if self.streams_usage else {}) | {"choices": []}
+        empty: Json = head | ({"usage": None} if self.streams_usage else {}) | {"choices": []}
         before = f"data: {wire.dumps(empty).removesuffix(']}')}"
 
         def written(chunks: list[Json]) -> bytes:

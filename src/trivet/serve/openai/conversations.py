@@ -10,7 +10,16 @@ from trivet.llm.requests import Completion, Event
 from trivet.llm.text.messages import read_tools
 from trivet.serve.openai import logprobs
 from trivet.serve.openai.answers import Answers, naming
-from trivet.serve.openai.fields import TOO_LONG, Fields, blaming, check_schema, check_size, spelled, unsupported, wrong
+from trivet.serve.openai.fields import (
+    TOO_LONG,
+    Fields,
+    blaming,
+    check_schema,
+    check_size,
+    spelled,
+    unsupported,
+    wrong,
+)
 
 if TYPE_CHECKING:
     from trivet.llm.text import Tokenizer
