@@ -22,6 +22,11 @@ class Admission:
         self._budget, self._tokenizer, self._vocabulary = budget, tokenizer, vocabulary
         self.rejected = 0
 
+    @property
+    def terms(self) -> tuple[Budget, int]:
+        """The budget and the vocabulary, by which another process can admit just the same."""
+        return self._budget, self._vocabulary
+
     def generation(
         self, request: Request, on_event: Listener | None = None, *, lazy: bool = False
     ) -> Generation:

@@ -1,0 +1,1 @@
+"""Language models on several machines. Only `actors` knows of Ray."""
