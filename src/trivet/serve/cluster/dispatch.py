@@ -62,6 +62,8 @@ class Member:
     tickets: dict[int, Ticket] = field(default_factory=dict)
     trial: Ticket | None = None
     """A suspect that has yet to make a token. Till then the replica is given nothing else."""
+    heard: bool = True
+    """Whether it has reported since another died. If not, it may have gone with the same node."""
 
     @property
     def load(self) -> int:
@@ -70,7 +72,9 @@ class Member:
     def takes(self, ticket: Ticket) -> bool:
         if self.trial is not None or self.load >= self.room:
             return False
-        return ticket.strikes < _SUSPECT or all(each.proven for each in self.tickets.values())
+        if ticket.strikes < _SUSPECT:
+            return True
+        return self.heard and all(each.proven for each in self.tickets.values())
 
 
 class Dispatcher:
@@ -108,6 +112,7 @@ class Dispatcher:
         self._place()
 
     def hear(self, member: Member, news: Iterable[News]) -> None:
+        member.heard = True
         for number, event in news:
             if (ticket := member.tickets.get(number)) is None:
                 continue  # it was cancelled, or has moved on
@@ -124,6 +129,8 @@ class Dispatcher:
     def lose(self, member: Member) -> None:
         """Its requests go ahead of those that came later."""
         self.members.remove(member)
+        for other in self.members:
+            other.heard = False
         orphans, member.tickets = member.tickets, {}
         self.waiting = dict(sorted((self.waiting | orphans).items()))
         for ticket in orphans.values():
