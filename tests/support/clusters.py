@@ -9,7 +9,7 @@ import socket
 import subprocess
 import tempfile
 import threading
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cache
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
@@ -55,11 +55,15 @@ def sealed(command, **options):
         return subprocess.run([*unshare, *command], env=environment, **options)
 
 
+def _assert_sealed():
+    assert [name for _, name in socket.if_nameindex()] == ["lo"], "start this with `sealed`"
+    assert Path("~/ray_bootstrap_config.yaml").expanduser().read_text() == "{}"
+
+
 @contextmanager
 def _reports_to_a_mock():
     """Even with its report off, a head node posts a notice that says so."""
-    assert [name for _, name in socket.if_nameindex()] == ["lo"], "start this with `sealed`"
-    assert Path("~/ray_bootstrap_config.yaml").expanduser().read_text() == "{}"
+    _assert_sealed()
 
     class Mock(BaseHTTPRequestHandler):
         def do_POST(self):
@@ -88,3 +92,15 @@ def local_cluster(*cpus):
             yield cluster
         finally:
             cluster.shutdown()
+
+
+def replicas():
+    """The process of each replica in this namespace, with that of the node that started it."""
+    _assert_sealed()
+    found = {}
+    for folder in Path("/proc").glob("[0-9]*"):
+        with suppress(OSError):
+            if (folder / "cmdline").read_bytes().startswith(b"ray::Replica"):
+                after_name = (folder / "stat").read_text().rpartition(")")[2]
+                found[int(folder.name)] = int(after_name.split()[1])
+    return found

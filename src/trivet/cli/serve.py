@@ -16,9 +16,10 @@ from trivet.serve.limits import Limits
 
 if TYPE_CHECKING:
     from trivet.serve.catalogue import Catalogue
-    from trivet.serve.loading import Factory
+    from trivet.serve.loading import Factory, Spec
 
 _KEY = "TRIVET_API_KEY"
+_WAIT = 60.0
 _PACKAGES = "fastapi", "prometheus_client", "python_multipart", "uvicorn"
 _LIMITS = {
     "queue": ("--max-queue", options.count, "N", "requests that wait or run, before a 429"),
@@ -63,6 +64,18 @@ def configure(parser: ArgumentParser) -> None:
         "--no-prefix-cache", dest="prefix_cache", action="store_false", help="reuse no prompt"
     )
 
+    cluster = parser.add_argument_group("language models on a Ray cluster")
+    cluster.add_argument("--ray", metavar="ADDRESS", help="HOST:PORT of its head, or auto")
+    cluster.add_argument(
+        "--replicas", type=options.count, metavar="N", help="of each model (default: one a node)"
+    )
+    cluster.add_argument(
+        "--replica-timeout",
+        type=options.seconds,
+        metavar="SECONDS",
+        help=f"for requests to wait while no replica is alive (default: {_WAIT:g})",
+    )
+
 
 def execute(args: Namespace) -> int:
     if missing := [name for name in _PACKAGES if find_spec(name) is None]:
@@ -81,17 +94,30 @@ def execute(args: Namespace) -> int:
         if key is None and not server.is_loopback(listener):
             terminal.note(f"Warning: anyone who can reach {url} may use it. Set {_KEY}.")
         with terminal.progress("Loading"):
-            catalogue = loading.load(models, chosen, _generators(args))
+            catalogue = loading.load(models, chosen, _generators(args, models))
         with closing(catalogue):
             service = Service(catalogue, limits, key)
             server.run(service, listener, lambda: _announce(url, catalogue, args.json))
     return 0
 
 
-def _generators(args: Namespace) -> Factory:
+def _generators(args: Namespace, models: list[Spec]) -> Factory:
+    from trivet.llm.kinds import kind_of
     from trivet.serve.loading import local
 
-    return local
+    if args.ray is None:
+        if args.replicas or args.replica_timeout:
+            raise trivet.InputError(
+                "replicas live on a Ray cluster, and none is named.\nFix: add --ray ADDRESS."
+            )
+        return local
+    if not (decoders := sum(kind_of(spec.source) == "decoder" for spec in models)):
+        raise trivet.InputError(
+            "only language models get replicas, and none of these is one.\nFix: leave out --ray."
+        )
+    from trivet.serve.cluster.actors import Cluster
+
+    return Cluster(args.ray, args.replicas, decoders, args.replica_timeout or _WAIT).generator
 
 
 def _announce(url: str, catalogue: Catalogue, as_json: bool) -> None:

@@ -34,6 +34,8 @@ _GAUGES = {
     "pages": ("kv_pages", "Pages of the KV cache"),
     "pages_used": ("kv_pages_used", "Pages that requests hold"),
     "pages_cached": ("kv_pages_cached", "Pages that only keep a prefix"),
+    "replicas": ("replicas", "Replicas that are alive"),
+    "replicas_wanted": ("replicas_wanted", "Replicas that there should be"),
 }
 _COUNTERS = {
     "steps": ("engine_steps", "Steps taken"),
@@ -41,8 +43,12 @@ _COUNTERS = {
     "generated_tokens": ("generated_tokens", "Tokens of answers"),
     "computed_tokens": ("computed_tokens", "Tokens that went through the model"),
     "cached_tokens": ("cached_tokens", "Tokens of prompts that the prefix cache had"),
+    "replicas_lost": ("replicas_lost", "Replicas that died or fell silent"),
+    "replicas_refused": ("replicas_refused", "Replacements that did not start, or differed"),
+    "failovers": ("failovers", "Sequences that outlived their replica"),
+    "given_up": ("given_up", "Sequences that too many replicas died with"),
 }
-"""By their fields in the engine's `Stats`."""
+"""By their fields in the engine's `Stats`, or in those that only a cluster's have."""
 
 
 class Metrics(Collector):
@@ -85,7 +91,8 @@ class Metrics(Collector):
         stats = {model: generator.stats() for model, generator in self._generators.items()}
         for table, kind in (_GAUGES, GaugeMetricFamily), (_COUNTERS, CounterMetricFamily):
             for field, (name, meaning) in table.items():
-                yield _family(kind, name, meaning, {m: getattr(stats[m], field) for m in stats})
+                if values := {m: getattr(x, field) for m, x in stats.items() if hasattr(x, field)}:
+                    yield _family(kind, name, meaning, values)
         shares = {model: x.pages_used / max(x.pages, 1) for model, x in stats.items()}
         yield _family(GaugeMetricFamily, "kv_usage_ratio", "The share of pages in use", shares)
         rates = {model: generator.rate() for model, generator in self._generators.items()}

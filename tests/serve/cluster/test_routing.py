@@ -32,7 +32,14 @@ def test_old_prefixes_are_forgotten_from_their_ends():
 
 @pytest.mark.parametrize(
     ("load", "seen", "wins"),
-    [(0, 16, True), (1, 0, False), (1, 48, False), (3, 400, True), (7, 2000, True), (8, 2000, False)],
+    [
+        (0, 16, True),
+        (1, 0, False),
+        (1, 48, False),
+        (3, 400, True),
+        (7, 2000, True),
+        (8, 2000, False),
+    ],
 )
 def test_a_prefix_outweighs_some_load_but_not_any(load, seen, wins):
     idle, knowing = replica(0), replica(load, TEXT[:seen])
@@ -45,7 +52,13 @@ def nodes(*cpus):
 
 @pytest.mark.parametrize(
     ("cpus", "free", "replicas", "threads"),
-    [((0, 8, 8), 16, 2, 8), ((8, 8), 16, 3, 4), ((64, 8), 72, 2, 8), ((8, 8), 6, 2, 3), ((3, 1), 4, 4, 1)],
+    [
+        ((0, 8, 8), 16, 2, 8),
+        ((8, 8), 16, 3, 4),
+        ((64, 8), 72, 2, 8),
+        ((8, 8), 6, 2, 3),
+        ((3, 1), 4, 4, 1),
+    ],
 )
 def test_threads_let_replicas_spread_evenly(cpus, free, replicas, threads):
     assert threads_for(nodes(*cpus), free, replicas, None) == threads

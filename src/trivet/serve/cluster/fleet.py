@@ -90,7 +90,11 @@ class Fleet:
         self._launch, self._count, self._max_queue = launch, count, max_queue
         self._prefix_cache, self._patience = prefix_cache, patience
         self._spelling = spelling(tokenizer)
-        self._dispatcher, self._lock, self._closed = Dispatcher(), threading.Lock(), threading.Event()
+        self._dispatcher, self._lock, self._closed = (
+            Dispatcher(),
+            threading.Lock(),
+            threading.Event(),
+        )
         self._filled: set[Inbox] = set()
         self._deadlines: deque[tuple[float, Ticket]] = deque()
         """Empty while any replica is alive."""
@@ -121,7 +125,11 @@ class Fleet:
 
     def stats(self) -> FleetStats:
         with self._lock:
-            dispatcher, living, sums = self._dispatcher, [*self._latest.values()], self._totals.copy()
+            dispatcher, living, sums = (
+                self._dispatcher,
+                [*self._latest.values()],
+                self._totals.copy(),
+            )
             sums.update({name: sum(getattr(x, name) for x in living) for name in _FIGURES})
             sums.update(queued=len(dispatcher.waiting), rejected=self._admission.rejected)
             return FleetStats(
@@ -220,7 +228,9 @@ class Fleet:
         """Looks after one replica, and then after each that takes its place."""
         while True:
             replica = self._replicas[slot]
-            sender = threading.Thread(target=self._send, args=(replica, member, orders), daemon=True)
+            sender = threading.Thread(
+                target=self._send, args=(replica, member, orders), daemon=True
+            )
             sender.start()
             self._collect(replica, member)
             orders.put(None)
@@ -290,7 +300,9 @@ class Fleet:
         while not self._closed.wait(min(self._patience / 10, 1.0)):
             with self._changing() as dispatcher:
                 while self._deadlines and self._deadlines[0][0] <= time.monotonic():
-                    message = f"no replica has been alive for {self._patience:g} s.\nFix: try later."
+                    message = (
+                        f"no replica has been alive for {self._patience:g} s.\nFix: try later."
+                    )
                     dispatcher.end([self._deadlines.popleft()[1]], Failure(503, message))
 
 

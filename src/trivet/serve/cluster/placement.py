@@ -36,6 +36,4 @@ def best_node(
 ) -> Node | None:
     """`ours` counts a node's replicas, and `failed` has when one last failed to start there."""
     roomy = [node for node in nodes if node.cpus >= threads * (ours.get(node.id, 0) + 1)]
-    return min(
-        roomy, key=lambda x: (failed.get(x.id, 0), ours.get(x.id, 0), -x.cpus), default=None
-    )
+    return min(roomy, key=lambda x: (failed.get(x.id, 0), ours.get(x.id, 0), -x.cpus), default=None)
