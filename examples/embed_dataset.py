@@ -2,9 +2,9 @@
 
 Usage: python examples/embed_dataset.py INPUT OUTPUT [--ray ADDRESS] [--workers N] [--model SOURCE]
 
-The data streams through the workers, so it need not fit in memory. Every node must see INPUT, OUTPUT
-and the model at the same place. Rows keep their columns, but not their order. A row's vector has the
-same bits whichever worker makes it, and in whichever batch, so a retry changes nothing.
+The data streams through the workers, so it need not fit in memory. Every node must see INPUT,
+OUTPUT and the model at the same place. Rows keep their columns, but not their order. A row's vector
+has the same bits whichever worker makes it, and in whichever batch, so a retry changes nothing.
 """
 
 from __future__ import annotations

@@ -123,11 +123,10 @@ class _Actor:
         try:
             identity: Identity = self._result(self._loaded, _LOAD)
         except Error as error:
-            cause = str(error).partition("\nFix: ")[0].rstrip(".")
-            _, _, fix = str(error).partition("\nFix: ")
+            cause, _, fix = str(error).partition("\nFix: ")
             raise ResourceError(
-                f"{self.name} could not load the model: {cause}.\nFix: every node needs the "
-                f"model at the same path, or the hub, and memory for it. {fix[:1].upper()}{fix[1:]}"
+                f"{self.name} could not load the model: {cause.rstrip('.')}.\n"
+                f"Fix: {fix or 'see its log.'} Each node needs the model at the same path, or the hub."
             ) from None
         return identity
 
@@ -211,8 +210,8 @@ def _head(address: str) -> tuple[str, int]:
 
 def _unreached(address: str, why: str) -> ResourceError:
     return ResourceError(
-        f"the Ray cluster at {address} cannot be joined: {why.rstrip('.')}.\nFix: check the address "
-        f"and any token of Ray's, and run the server on one of the cluster's nodes (`ray start`)."
+        f"the Ray cluster at {address} cannot be joined: {why.rstrip('.')}.\nFix: check the "
+        f"address and Ray's token, and run the server on one of the cluster's nodes (`ray start`)."
     )
 
 

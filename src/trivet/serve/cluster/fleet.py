@@ -36,7 +36,7 @@ _FIRST_PAUSE, _LONGEST_PAUSE = 0.25, 30.0
 
 
 class Replica(Protocol):
-    """A `Worker` somewhere. Every call ends in bounded time, and one that raises means its death."""
+    """A `Worker` somewhere. Every call ends in bounded time, and raises only if it is lost."""
 
     @property
     def name(self) -> str: ...
@@ -210,8 +210,8 @@ class Fleet:
                 )
         if its.budget.capacity < model.budget.capacity:
             raise ResourceError(
-                f"{replica.name} is refused: its KV cache holds {its.budget.capacity:,} tokens, but "
-                f"a request may have {model.budget.capacity:,}.\nFix: lower the context."
+                f"{replica.name} is refused: its KV cache holds {its.budget.capacity:,} tokens, "
+                f"but a request may have {model.budget.capacity:,}.\nFix: lower the context."
             )
 
     def _join(self, identity: Identity) -> tuple[Member, SimpleQueue[Order | None]]:
