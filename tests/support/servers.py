@@ -18,6 +18,14 @@ from support.engines import shared_cache
 
 PATIENCE = 120
 """Seconds after which a test gives up. Nothing that passes waits for them."""
+COUNTING = """(int64 n) => (float y) <float zero = {0}, bool yes = {1}> {
+    y = Loop(n, yes, zero) <body = b (int64 i, bool go, float sum) => (bool on, float more) {
+        one = Constant <value_float = 1.0> ()
+        on = Identity(go)
+        more = Add(sum, one)
+    }>
+}"""
+"""A graph that takes as long as its caller likes."""
 
 
 class Reply(NamedTuple):

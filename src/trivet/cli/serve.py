@@ -8,7 +8,7 @@ from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from contextlib import closing
 from dataclasses import fields
 from importlib.util import find_spec
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import trivet
 from trivet.cli import options, terminal
@@ -87,7 +87,7 @@ def execute(args: Namespace) -> int:
 
     key, models = _key(args.api_key), loading.specs(args.models)
     limits = Limits(**{name: getattr(args, name) for name in _LIMITS})
-    given = vars(args) | {"max_queue": max(limits.queue, limits.choices)}
+    given: dict[str, Any] = vars(args) | {"max_queue": max(limits.queue, limits.choices)}
     chosen = loading.Options(**{x.name: given[x.name] for x in fields(loading.Options)})
     with server.bound(args.host, args.port) as listener:
         url = server.url_of(listener)

@@ -12,6 +12,7 @@ from starlette.exceptions import HTTPException
 from trivet.serve import openai
 from trivet.serve.door import Door
 from trivet.serve.failures import Failure, refusal
+from trivet.serve.inference import routes as inference
 from trivet.serve.service import Service, service_of
 
 _router = APIRouter()
@@ -25,6 +26,7 @@ def application(service: Service) -> FastAPI:
     app.add_exception_handler(HTTPException, _unrouted)
     app.include_router(_router)
     app.include_router(openai.router)
+    app.include_router(inference.router(service))
     return app
 
 
@@ -35,10 +37,7 @@ async def _health() -> Response:
 
 @_router.api_route("/ready", methods=["GET", "HEAD"])
 async def _ready(request: Request) -> Response:
-    service = service_of(request)
-    if not service.ready:
-        why = "it is shutting down" if service.draining else "a model has no engine"
-        raise Failure(503, f"the server is not ready: {why}.", code="not_ready")
+    service_of(request).check_ready()
     return JSONResponse({"status": "ready"})
 
 

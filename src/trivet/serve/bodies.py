@@ -19,11 +19,11 @@ from trivet.serve.failures import Failure
 from trivet.serve.limits import Limits
 from trivet.serve.service import service_of
 
-SMALL = 64 << 10
-"""Bytes that take less time to parse or write than to hand to a thread."""
+_SMALL = 64 << 10
+"""Bytes that take less time to parse than to hand to a thread."""
 _SLOWEST = 50_000
 """Bytes a second. A body that trickles in more slowly runs out of time."""
-_WINDOWS = {"gzip": 16 + zlib.MAX_WBITS, "x-gzip": 16 + zlib.MAX_WBITS, "deflate": zlib.MAX_WBITS}
+WINDOWS = {"gzip": 16 + zlib.MAX_WBITS, "x-gzip": 16 + zlib.MAX_WBITS, "deflate": zlib.MAX_WBITS}
 _NO_STRUCTURE = bytes(set(range(256)) - set(b'"[]{}'))
 _ESCAPED_SURROGATE, _SURROGATE = re.compile(rb"\\u[dD][89a-fA-F]"), re.compile("[\ud800-\udfff]")
 
@@ -60,7 +60,7 @@ async def received(
 
 async def read_json(request: Request) -> dict[str, Any]:
     body, limits = await request.body(), service_of(request).limits
-    if len(body) <= SMALL:
+    if len(body) <= _SMALL:
         return parsed(body, limits)
     return await asyncio.to_thread(parsed, body, limits)
 
@@ -89,14 +89,14 @@ def parsed(body: bytes, limits: Limits, *, finite: bool = True) -> dict[str, Any
 
 class _Inflater:
     def __init__(self, encoding: str) -> None:
-        self._encoding, self._stream = encoding, zlib.decompressobj(_WINDOWS[encoding])
+        self._encoding, self._stream = encoding, zlib.decompressobj(WINDOWS[encoding])
 
     @classmethod
     def of(cls, headers: Headers) -> _Inflater | None:
         encoding = ", ".join(headers.getlist("content-encoding")).lower()
         if encoding in ("", "identity"):
             return None
-        if encoding not in _WINDOWS:
+        if encoding not in WINDOWS:
             message = f"Content-Encoding is {encoding!r}.\nFix: use gzip, deflate or none."
             raise Failure(415, message, "Content-Encoding")
         return cls(encoding)

@@ -13,7 +13,8 @@ from typing import Any, ParamSpec, TypeVar
 from trivet.llm.kinds import Kind
 from trivet.serve.failures import Failure
 
-_P, _T = ParamSpec("_P"), TypeVar("_T")
+_P = ParamSpec("_P")
+_T = TypeVar("_T")
 _WORKERS = 4
 """Threads for each model, so that a long request does not hold up the short ones."""
 _USES: dict[Kind, str] = {

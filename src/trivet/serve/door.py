@@ -13,11 +13,13 @@ from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from trivet.serve import bodies
-from trivet.serve.failures import Failure, refusal, request_id
+from trivet.serve.failures import Failure, refusal, request_id, shutting_down
 from trivet.serve.service import Service
 
 _PROBES = "/health", "/ready", "/v2/health/live", "/v2/health/ready"
 """They tell nothing of the models, and those who ask have no key."""
+_SLICE = 1 << 18
+"""Bytes sent at a time, so that a long response keeps its place until it has been read."""
 _GONE = 499
 """What the metrics call a request whose client left, as nginx does."""
 
@@ -36,7 +38,7 @@ class Door:
         except ClientDisconnect:
             visit.status = _GONE
         except asyncio.CancelledError:  # the drain ran out of time
-            await visit.refuse(_stopping(), 0)
+            await visit.refuse(shutting_down(), 0)
         except Exception as error:
             await visit.refuse(error, self._service.limits.patience)
         finally:
@@ -50,7 +52,7 @@ class Door:
             self._check_key(headers)
         if works:
             if service.draining:
-                raise _stopping()
+                raise shutting_down()
             service.queue.check()
         with service.queue.room() as take:
             body = await bodies.received(headers, visit.receive, service.limits, take)
@@ -85,7 +87,11 @@ class _Visit:
             self._begun, self.status = True, message["status"]
             name = b"x-request-id", request_id(self.scope).encode()
             message = {**message, "headers": [*message.get("headers", ()), name]}
-        await self._send(message)
+        body, start = message.get("body", b""), 0
+        while len(body) - start > _SLICE:
+            await self._send({**message, "body": body[start : start + _SLICE], "more_body": True})
+            start += _SLICE
+        await self._send({**message, "body": body[start:]} if start else message)
         if message["type"] == "http.response.body" and not message.get("more_body", False):
             self._answered = True
 
@@ -128,10 +134,6 @@ class _Visit:
                 while self._arriving:
                     await self.receive()
         await self.send({"type": "http.response.body"})
-
-
-def _stopping() -> Failure:
-    return Failure(503, "the server is shutting down.\nFix: try again later.", code="shutting_down")
 
 
 def _digest(key: bytes) -> bytes:

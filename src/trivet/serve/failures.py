@@ -39,6 +39,10 @@ class Failure(Error):
         self.status, self.param, self.code = status, param, code
 
 
+def shutting_down() -> Failure:
+    return Failure(503, "the server is shutting down.\nFix: try again later.", code="shutting_down")
+
+
 def request_id(scope: Scope) -> str:
     """It is always the server's own, so that a client cannot write into the log."""
     if "request_id" not in scope:

@@ -26,9 +26,9 @@ class Limits:
     """Seconds to transcribe."""
     tokens: int | None = None
     """Of an answer. None leaves it to the context."""
-    tensors: int = 1 << 30
+    tensors: int = 256 << 20
     """Bytes of the outputs of a graph."""
-    elements: int = 1 << 24
+    elements: int = 1 << 22
     """Of those outputs that are written as JSON."""
     run: float = 60
     """Seconds for a call of a graph."""

@@ -111,7 +111,8 @@ def _model(source: str, kind: Kind, keywords: dict[str, Any], generator: Factory
     if kind == "decoder":
         return generator(source, keywords)
     if kind == "graph":  # a few bytes of input may ask for any amount of memory
-        return trivet.load(source, **{"memory_limit": machine_memory() // 2} | keywords)
+        keywords.setdefault("memory_limit", machine_memory() // 2)
+        return trivet.load(source, **keywords)
     return getattr(trivet, _CLASSES[kind])(source, **keywords)
 
 

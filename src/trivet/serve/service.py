@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from starlette.requests import Request
 
-from trivet.serve.catalogue import Catalogue
+from trivet.serve.catalogue import Catalogue, Served
+from trivet.serve.failures import Failure, shutting_down
 from trivet.serve.limits import Limits
 from trivet.serve.metrics import Metrics
 from trivet.serve.queue import Queue
@@ -26,9 +28,11 @@ class Service:
             if served.kind == "decoder":
                 served.model = self.metrics.metered(served.name, served.model)
 
-    @property
-    def ready(self) -> bool:
-        return not self.draining and all(served.ready for served in self.catalogue)
+    def check_ready(self, models: Iterable[Served] | None = None) -> None:
+        if self.draining:
+            raise shutting_down()
+        if not all(served.ready for served in models or self.catalogue):
+            raise Failure(503, "a model has no engine.\nFix: try again later.", code="not_ready")
 
 
 def service_of(request: Request) -> Service:
