@@ -65,7 +65,8 @@ def _rates(opener: Callable[[str, int], Generate], path: str, threads: int) -> l
         return requests * NEW / (seconds(requests, SHORT, NEW + 1) - seconds(requests, SHORT, 1))
 
     seconds(1, 64, 4)
-    return [PROMPT / seconds(1, PROMPT, 1), decode(1), *([decode(CROWD)] * (opener is _trivet))]
+    crowds = (1, CROWD) if opener is _trivet else (1,)
+    return [PROMPT / seconds(1, PROMPT, 1), *map(decode, crowds)]
 
 
 def main() -> None:
