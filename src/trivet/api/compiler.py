@@ -134,7 +134,8 @@ def _compile(provision: Provision, isa: Isa | None, keeper: Keeper, settings: Se
         device = devices.named(settings.target)
         module = passes.run(module, "recovered")
         layout = gpu.lay_out(passes.run(module, "simplified", "fused"), device.isa, provision.tiers)
-        interpreter = gpu.Engine(layout, device, settings.memory_limit)
+        built = settings.instrument(layout) if settings.instrument else layout
+        interpreter = gpu.Engine(built, device, settings.memory_limit)
         plan = describe(layout, device.isa, settings.target)
         verdict, packing = batching.analyse(module)
     elif isa is None:

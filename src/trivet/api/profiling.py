@@ -145,8 +145,8 @@ def profile(
     A step's figures are its lower quartiles over those calls, and a peak is the best of its tries,
     since noise only ever adds time.
     """
-    ledger = Ledger()
-    model = Model(frontend, replace(settings, instrument=ledger.instrument))
+    ledger, first = Ledger(), settings.instrument or (lambda layout: layout)
+    model = Model(frontend, replace(settings, instrument=lambda x: ledger.instrument(first(x))))
     model.run(feeds, timeout=timeout)
     ledger.take()
     isa, threads = isas.capped(settings.isa), settings.threads

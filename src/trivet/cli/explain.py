@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from collections.abc import Mapping
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from trivet import InputError, Model, Plan
@@ -27,15 +28,27 @@ def configure(parser: ArgumentParser) -> None:
         help="print this in place of the plan, for any machine's --isa: "
         "imported, expanded, recovered, simplified, fused, kernels, llvm or assembly",
     )
+    either.add_argument(
+        "--html", type=Path, metavar="FILE", help="write a page with all of it, and a profile"
+    )
+    options.add_timeout(parser)
     options.add_settings(parser)
     checkpoints.add_options(parser)
     parser.add_argument("--part", help="which of a checkpoint's graphs (default: its main one)")
+    parser.add_argument(
+        "--tokens", type=options.count, metavar="N", help="in a checkpoint's call, for --html"
+    )
+    parser.set_defaults(generate=None)
 
 
 def execute(args: Namespace) -> int:
     subject = checkpoints.chosen(args)
     if args.stage:
         _show_stage(args, subject)
+    elif args.html:
+        from trivet.cli import page
+
+        page.write(args, subject)
     elif subject is None:
         _show_plan(args)
     else:

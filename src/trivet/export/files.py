@@ -12,7 +12,7 @@ from trivet.errors import ResourceError
 
 
 @contextmanager
-def replacing(marks: Mapping[Path, bytes]) -> Iterator[list[Path]]:
+def replacing(marks: Mapping[Path, bytes], flag: str = "-o") -> Iterator[list[Path]]:
     """Gives a path to write in place of each, in a private folder. All are moved at the end.
 
     A file that exists must begin with its mark, so a model or a source file is never lost.
@@ -22,7 +22,7 @@ def replacing(marks: Mapping[Path, bytes]) -> Iterator[list[Path]]:
         with ExitStack() as folders:
             moves = {}
             for current, mark in marks.items():
-                _check_replaceable(current, mark)
+                _check_replaceable(current, mark, flag)
                 final = Path(os.path.realpath(current))
                 folder = tempfile.TemporaryDirectory(prefix=".trivet-", dir=final.parent)
                 moves[current] = Path(folders.enter_context(folder)) / current.name, final
@@ -36,11 +36,11 @@ def replacing(marks: Mapping[Path, bytes]) -> Iterator[list[Path]]:
     except OSError as error:
         raise ResourceError(
             f"{str(current)!r} cannot be written: {error.strerror}.\n"
-            f"Fix: check that its folder exists and has room, or give -o another path."
+            f"Fix: check that its folder exists and has room, or give {flag} another path."
         ) from None
 
 
-def _check_replaceable(path: Path, mark: bytes) -> None:
+def _check_replaceable(path: Path, mark: bytes, flag: str) -> None:
     if not path.exists():
         return
     if path.is_file():
@@ -49,5 +49,5 @@ def _check_replaceable(path: Path, mark: bytes) -> None:
                 return
     raise ResourceError(
         f"{str(path)!r} exists, and is not the kind of file that this export would write there.\n"
-        f"Fix: give -o another file's name, or move that one away."
+        f"Fix: give {flag} another file's name, or move that one away."
     )

@@ -88,7 +88,7 @@ def lay_out(
 ) -> Arena:
     """Without `share`, each value has a segment of exactly its size, which tests can fence."""
     known |= {THREADS}
-    spans = _lifetimes(schedule)
+    spans = lifetimes(schedule)
     early = {
         storage: span
         for storage, span in spans.items()
@@ -185,8 +185,11 @@ def _take(segments: list[_Segment], typical: float, span: Span) -> int:
     return number
 
 
-def _lifetimes(schedule: Schedule) -> dict[Storage, Span]:
-    """The first and last step that needs each piece of scratch, in order of the first."""
+def lifetimes(schedule: Schedule) -> dict[Storage, Span]:
+    """The first and last step that needs each piece of scratch, in order of the first.
+
+    Steps count from 1, as `steps.walk` gives them.
+    """
     spans: dict[Storage, Span] = {}
     clock = 0
 

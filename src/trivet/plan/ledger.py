@@ -61,15 +61,20 @@ class Ledger:
         return entries
 
 
-def _account(step: steps.Launch | steps.HostCall, described: PlanStep) -> Account:
+def heading(step: steps.Launch | steps.HostCall, described: PlanStep) -> tuple[str, str]:
+    """An account's `kind` and `node`."""
     last = described.nodes[-1] if described.nodes else ""
     if isinstance(step, steps.HostCall):
-        return Account(described, described.ops[0], last, Work())
+        return described.ops[0], last
     if anchor := step.group.anchor:
-        node = anchor.origins[0] if anchor.origins else last
-        return Account(described, anchor.op.name, node, work_of(step))
+        return anchor.op.name, anchor.origins[0] if anchor.origins else last
     computes = any(node.op.role is Role.ELEMENTWISE for node in step.group.graph.nodes)
-    return Account(described, "elementwise" if computes else "copy", last, work_of(step))
+    return "elementwise" if computes else "copy", last
+
+
+def _account(step: steps.Launch | steps.HostCall, described: PlanStep) -> Account:
+    work = work_of(step) if isinstance(step, steps.Launch) else Work()
+    return Account(described, *heading(step, described), work)
 
 
 def _followed_by(
@@ -77,14 +82,7 @@ def _followed_by(
 ) -> list[steps.Step]:
     made: list[steps.Step] = []
     for step in sequence:
-        inner = [_followed_by(block, tallies) for block in steps.nested(step)]
-        match step:
-            case steps.Launch() | steps.HostCall():
-                made += [step, next(tallies)]
-            case steps.Branch():
-                made.append(replace(step, then=inner[0], otherwise=inner[1]))
-            case steps.Repeat():
-                made.append(replace(step, body=inner[0]))
-            case _:
-                made.append(step)
+        made.append(steps.with_blocks(step, [_followed_by(x, tallies) for x in steps.nested(step)]))
+        if isinstance(step, steps.Launch | steps.HostCall):
+            made.append(next(tallies))
     return made

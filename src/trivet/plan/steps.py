@@ -142,6 +142,13 @@ def walk(steps: Sequence[Step]) -> Iterator[Step]:
             yield from walk(inner)
 
 
+def with_blocks(step: Step, blocks: Sequence[Sequence[Step]]) -> Step:
+    """The step with these in place of its `nested` ones."""
+    if isinstance(step, Branch):
+        return Branch(step.flag, *blocks)
+    return Repeat(step.flag, *blocks) if isinstance(step, Repeat) else step
+
+
 def touched(step: Step) -> tuple[Storage, ...]:
     """The storage that a step itself uses."""
     match step:
