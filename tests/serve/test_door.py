@@ -12,7 +12,7 @@ import onnx
 import pytest
 from onnx_models import parse
 from support.engines import chatbot
-from support.servers import COUNTING, eventually, serving
+from support.servers import COUNTING, PATIENCE, eventually, serving
 
 KEY, QUEUE, BODY = "s3cret", 3, 1 << 20
 FILLING = "(int64[1] n) => (float[m] y) { y = ConstantOfShape(n) }"
@@ -25,6 +25,9 @@ LONG = SHORT | {"n": 64, "max_tokens": 250, "temperature": 1}
 def asking(n, shape=()):
     tensor = {"name": "n", "datatype": "INT64", "shape": shape, "data": [n]}
     return {"inputs": [tensor], "parameters": {"binary_data_output": bool(shape)}}
+
+
+FOREVER = asking(2**62)
 
 
 @pytest.fixture(scope="module")
@@ -139,7 +142,7 @@ def test_what_is_not_http_gets_an_id_too(server):
 
 
 def test_a_graph_is_held_to_time_and_memory(server):
-    assert "timeout of 0.3 s" in server.request("POST", COUNT, asking(2**62)).json()["error"]
+    assert "timeout of 0.3 s" in server.request("POST", COUNT, FOREVER).json()["error"]
     assert server.request("POST", FILL, asking(2**44, [1])).status == 400
     reply = server.request("POST", FILL, asking(2**22 + 1, [1]) | {"parameters": {}})
     assert reply.status == 400 and "ask for binary_data" in reply.json()["error"]
@@ -190,12 +193,13 @@ def test_metrics_count_tokens_and_take_no_label_from_a_client(server):
     assert b"stranger" not in server.request("GET", "/metrics").body
 
 
-def test_sigterm_fails_readiness_then_finishes_answers_and_a_second_cuts_the_rest():
-    with serving(f"bot={chatbot()}", "--max-requests", 1) as server, ExitStack() as stack:
+def test_sigterm_fails_readiness_then_finishes_answers_and_a_second_cuts_the_rest(graphs):
+    arguments = f"bot={chatbot()}", graphs[0], "--max-requests", 1, "--timeout", 10 * PATIENCE
+    with serving(*arguments) as server, ExitStack() as stack:
         wanted = server.request("POST", COMPLETE, SHORT).json()["choices"]
         calls = []
-        for count, body in enumerate([LONG, SHORT, LONG], 1):
-            calls.append(stack.enter_context(closing(server.send("POST", COMPLETE, body))))
+        for count, call in enumerate([(COMPLETE, LONG), (COMPLETE, SHORT), (COUNT, FOREVER)], 1):
+            calls.append(stack.enter_context(closing(server.send("POST", *call))))
             eventually(lambda n=count: server.metrics()["trivet_queue_requests"] == n)
             eventually(lambda: server.metrics()["trivet_engine_queued_requests"])
         server.process.send_signal(signal.SIGTERM)
@@ -207,4 +211,4 @@ def test_sigterm_fails_readiness_then_finishes_answers_and_a_second_cuts_the_res
         assert json.load(calls[1].getresponse())["choices"] == wanted
         server.process.send_signal(signal.SIGTERM)
         assert calls[2].getresponse().status == 503
-        assert server.process.wait() == 0 and server.log() == ""
+        assert server.process.wait(PATIENCE) == 0 and server.log() == ""

@@ -4,8 +4,9 @@ import pytest
 
 import trivet
 from trivet.llm.requests import BusyError
+from trivet.serve.bodies import parsed
 from trivet.serve.catalogue import Catalogue
-from trivet.serve.failures import LONGEST, report
+from trivet.serve.failures import LONGEST, Failure, report
 from trivet.serve.limits import Limits
 from trivet.serve.queue import Queue
 
@@ -32,6 +33,14 @@ def test_a_long_message_keeps_its_field_and_its_fix():
     message = reported(trivet.InputError(f"stop is \ud800{'x' * 10**5}.\nFix: no."))[1]["message"]
     assert len(message.encode()) <= LONGEST
     assert message.startswith("stop is ") and message.endswith("Fix: no.")
+
+
+@pytest.mark.parametrize(("items", "said"), [("[],[],[]", "5 arrays"), ("1,2,3,4,5,6", "values")])
+def test_json_is_bounded_in_what_it_would_allocate(items, said):
+    limits = Limits(containers=4, elements=4)
+    assert parsed(f'{{"a": "{items}"}}'.encode(), limits) == {"a": items}
+    with pytest.raises(Failure, match=said):
+        parsed(f'{{"a": [{items}]}}'.encode(), limits)
 
 
 def test_bodies_together_are_bounded():

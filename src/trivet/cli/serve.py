@@ -98,6 +98,8 @@ def execute(args: Namespace) -> int:
         with closing(catalogue):
             service = Service(catalogue, limits, key)
             server.run(service, listener, lambda: _announce(url, catalogue, args.json))
+    if any(served.calls for served in catalogue):  # Python would wait for work that nobody wants
+        os._exit(0)
     return 0
 
 

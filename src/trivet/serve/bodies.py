@@ -24,7 +24,7 @@ _SMALL = 64 << 10
 _SLOWEST = 50_000
 """Bytes a second. A body that trickles in more slowly runs out of time."""
 WINDOWS = {"gzip": 16 + zlib.MAX_WBITS, "x-gzip": 16 + zlib.MAX_WBITS, "deflate": zlib.MAX_WBITS}
-_NO_STRUCTURE = bytes(set(range(256)) - set(b'"[]{}'))
+_NO_STRUCTURE = bytes(set(range(256)) - set(b'"[]{},'))
 _ESCAPED_SURROGATE, _SURROGATE = re.compile(rb"\\u[dD][89a-fA-F]"), re.compile("[\ud800-\udfff]")
 
 
@@ -135,10 +135,15 @@ def _check_structure(body: bytes, limits: Limits) -> None:
     bare = body.replace(b"\\\\", b"").replace(b'\\"', b"").translate(None, _NO_STRUCTURE)
     marks = np.frombuffer(bare, np.uint8)
     quotes = marks == ord('"')
-    brackets = marks[~(np.logical_xor.accumulate(quotes) | quotes)]
-    if len(brackets) > 2 * limits.containers:
-        message = f"the body has more than {limits.containers:,} arrays and objects."
-        raise Failure(413, message, "body", "request_too_large")
+    outside, commas = ~(np.logical_xor.accumulate(quotes) | quotes), marks == ord(",")
+    brackets = marks[outside & ~commas]
+    for count, most, what in (
+        (len(brackets) // 2, limits.containers, "arrays and objects"),
+        (np.count_nonzero(outside & commas), limits.elements, "values"),
+    ):
+        if count > most:
+            message = f"the body has {count:,} {what}, but the limit is {most:,}."
+            raise Failure(413, message, "body", "request_too_large")
     steps = np.where((brackets == ord("[")) | (brackets == ord("{")), 1, -1)
     if (depth := steps.cumsum().max(initial=0)) > limits.nesting:
         message = f"the body's nesting is {depth:,} deep, but the limit is {limits.nesting}."
@@ -152,7 +157,7 @@ def _check_values(value: Any, field: str, finite: bool) -> None:
             _check_values(item, f"{field}.{key}" if field else key, finite)
     elif isinstance(value, list):
         for index, item in enumerate(value):
-            if not isinstance(item, int):
+            if not (type(item) is int or (type(item) is float and math.isfinite(item))):
                 _check_values(item, f"{field}[{index}]", finite)
     elif isinstance(value, str) and _SURROGATE.search(value):
         raise Failure(400, f"{field} has half of a surrogate pair, which is not text.", field)

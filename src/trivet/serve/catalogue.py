@@ -7,7 +7,7 @@ import re
 import reprlib
 import time
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, ParamSpec, TypeVar
 
 from trivet.llm.kinds import Kind
@@ -34,6 +34,8 @@ class Served:
         self.name, self.kind, self.model = name, kind, model
         self.created = int(time.time())
         self._workers = ThreadPoolExecutor(_WORKERS, "trivet-serve")
+        self.calls: set[Future[Any]] = set()
+        """Those that wait or run."""
 
     @property
     def ready(self) -> bool:
@@ -41,7 +43,9 @@ class Served:
 
     async def call(self, function: Callable[_P, _T], /, *args: _P.args, **kwargs: _P.kwargs) -> _T:
         """Runs it off the event loop. If the caller is cancelled before its turn, it never runs."""
-        return await asyncio.wrap_future(self._workers.submit(function, *args, **kwargs))
+        self.calls.add(future := self._workers.submit(function, *args, **kwargs))
+        future.add_done_callback(self.calls.discard)
+        return await asyncio.wrap_future(future)
 
     def close(self) -> None:
         self._workers.shutdown(wait=False, cancel_futures=True)

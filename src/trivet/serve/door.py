@@ -6,7 +6,7 @@ import asyncio
 import hashlib
 import hmac
 import time
-from contextlib import nullcontext, suppress
+from contextlib import suppress
 
 from starlette.datastructures import Headers
 from starlette.requests import ClientDisconnect
@@ -48,15 +48,17 @@ class Door:
     async def _admit(self, visit: _Visit) -> None:
         scope, service = visit.scope, self._service
         headers, works = Headers(scope=scope), scope["method"] == "POST"
-        if scope["path"] not in _PROBES:
+        if works or scope["path"] not in _PROBES:
             self._check_key(headers)
-        if works:
-            if service.draining:
-                raise shutting_down()
-            service.queue.check()
+        if not works:
+            await visit.attend(self._app, b"")
+            return
+        if service.draining:
+            raise shutting_down()
+        service.queue.check()
         with service.queue.room() as take:
             body = await bodies.received(headers, visit.receive, service.limits, take)
-            with service.queue.place() if works else nullcontext():
+            with service.queue.place():
                 await visit.attend(self._app, body)
 
     def _check_key(self, headers: Headers) -> None:
@@ -111,7 +113,7 @@ class _Visit:
         route.result()
 
     async def _watch(self, route: asyncio.Future[None]) -> None:
-        while (await self._receive())["type"] != "http.disconnect":
+        while (await self.receive())["type"] != "http.disconnect":
             pass
         if not self._answered:  # the end of a response also comes as a disconnect
             route.cancel()

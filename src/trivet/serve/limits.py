@@ -29,7 +29,7 @@ class Limits:
     tensors: int = 256 << 20
     """Bytes of the outputs of a graph."""
     elements: int = 1 << 22
-    """Of those outputs that are written as JSON."""
+    """Values in the JSON of a body, or of those outputs."""
     run: float = 60
     """Seconds for a call of a graph."""
     patience: float = 30
@@ -40,4 +40,4 @@ class Limits:
     @property
     def bodies(self) -> int:
         """Bytes of all the bodies that are held at one time."""
-        return max(4 * self.body, 512 << 20)
+        return max(4 * self.body, 256 << 20)
