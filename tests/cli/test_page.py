@@ -186,6 +186,8 @@ def test_mistakes_are_errors_and_lose_no_file(cli, page, add):
     assert cli("explain", add, "--html", "no/page.html").failed_with("cannot be written")
     assert cli("explain", add, "--html", "a.html", "--shape", "z=1").failed_with("'z'")
     assert cli("explain", add, "--html", "a.html", "--shape", "a=1,4").failed_with("'a'")
+    huge = f"a={10**400},3"
+    assert cli("explain", add, "--html", "a.html", "--shape", huge).failed_with("ResourceError")
     assert cli("explain", add, "--html", "a.html", "-i", "none.npz").failed_with("none.npz")
     assert cli("explain", add, "--html", "a.html", "--target", "reference").failed_with("arena")
     assert cli("explain", add, "--html", "a.html", "--stage", "fused").status == 2

@@ -74,14 +74,15 @@ class Graph:
     def _cells(self, row: Row, step: PlanStep, strip: lanes.Strip) -> Iterator[Html]:
         assert row.number is not None
         shown = [op for op in step.ops if op not in ("broadcast", "reshape")] or step.ops
-        ops = (tag("b", op) if op == row.kind else op for op in shown)
+        ops = [tag("b", row.kind)] if row.kind in shown else []
+        fused = [op for op in shown if op != row.kind]
         chips = [
             *(tag("span.chip.from", self._rows[n].number) for n in strip.undrawn[:_CHIPS]),
             *(tag("span.chip.in", name(x, _BRIEF)) for x in self._inputs(row)[:_CHIPS]),
             *(tag("span.chip.out", name(x, _BRIEF)) for x in self._outputs(row)[:_CHIPS]),
         ]
         yield tag("span.step", row.number)
-        yield tag("span.ops", tag("span", joined(ops, " ")), chips)
+        yield tag("span.ops", tag("span", joined([*ops, *fused], " ")), chips)
         yield tag("span.node", name(row.node[-_TAIL:]))
         yield tag("span.result", row.result)
         yield tag("span.provider", step.provider)

@@ -18,12 +18,14 @@ from trivet.ir.dims import Symbol
 from trivet.kir.nodes import THREADS
 from trivet.plan.gauges import Gauges
 from trivet.plan.plan import Layout
+from trivet.runtime.memory import out_of_memory
 
 if TYPE_CHECKING:
     from trivet.cli.checkpoints.subjects import Subject
 
 SECONDS = 1.0
 """For which the model is called."""
+_ADDRESSES = 2**64
 _TIMEOUT = 10.0
 """Of a graph's call, since a loop need not end on seeded inputs."""
 
@@ -72,6 +74,8 @@ def survey(args: Namespace, subject: Subject | None) -> Survey:
             if args.shape:
                 raise
             found.call, given = "", None
+    if found.plan.memory and found.plan.memory.total > _ADDRESSES:
+        raise out_of_memory(_ADDRESSES)
     if settings.target != "cpu":
         found.obstacle = f"only the CPU's machine code is timed, not {settings.target}'s."
     if not found.plan.deferred:
