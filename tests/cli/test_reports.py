@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+import trivet
 from trivet.api.stages import STAGES
 from trivet.targets.cpu.isas import ISAS
 
@@ -73,3 +74,9 @@ def test_kernels_lists_any_machines_ladder(cli, isa):
 def test_kernels_says_why_a_tier_does_not_apply(cli, monkeypatch):
     monkeypatch.setenv("TRIVET_ISA", "avx2")
     assert "no, it needs avx512" in cli("kernels").out
+
+
+def test_a_long_list_of_symbols_is_cut_in_the_text_alone():
+    specs = [trivet.TensorSpec(f"x{n}", "float32", (f"n{n}",)) for n in range(20)]
+    plan = trivet.load(trivet.trace(lambda *xs: [-x for x in xs], *specs)).explain()
+    assert "and 8 more" in str(plan) and len(plan.to_dict()["symbols"]) == 20

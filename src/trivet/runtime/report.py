@@ -7,6 +7,7 @@ from typing import Any, Literal
 
 from trivet.runtime.memory import Memory
 
+_MOST_LISTED = 12
 _LONGEST_FORMULA = 1000
 
 
@@ -81,8 +82,8 @@ class Plan:
         kernels = len({step.kernel for step in self.steps if step.kernel})
         machine = f"{self.target} ({self.isa})" if self.isa else self.target
         lines = [f"{len(self.steps)} steps and {kernels} kernels on {machine}"]
-        lines += [f"  {symbol} is {meaning}" for symbol, meaning in self.symbols.items()]
-        lines += [f"  guard: {guard}" for guard in self.guards]
+        lines += _first([f"  {symbol} is {meaning}" for symbol, meaning in self.symbols.items()])
+        lines += _first([f"  guard: {guard}" for guard in self.guards])
         rows = [("step", "provider", "result", "ops", "nodes")]
         rows += [(str(number), *_cells(step)) for number, step in enumerate(self.steps)]
         widths = [max(len(row[column]) for row in rows) for column in range(4)]
@@ -99,6 +100,11 @@ class Plan:
             shares = (f"{name} {size:,}" for name, size in memory.shares.items())
             lines.append(f"memory: {bound}{memory.total:,} bytes ({', '.join(shares)})")
         return "\n".join(lines)
+
+
+def _first(lines: list[str]) -> list[str]:
+    rest = len(lines) - _MOST_LISTED
+    return lines if rest < 2 else [*lines[:-rest], f"  and {rest} more, which the JSON form has"]
 
 
 def _cells(step: PlanStep) -> tuple[str, str, str, str]:
