@@ -1,6 +1,8 @@
 """Admission, failures, cancellation and interrupts: none harms another request, or loses a page."""
 
 import itertools
+import os
+import signal
 import sys
 import threading
 from pathlib import Path
@@ -207,3 +209,26 @@ def test_an_interrupt_at_any_line_of_a_step_harms_nobody():
         if len(met) == before:
             assert rounds > 150
             break
+
+
+def test_a_child_that_is_forked_during_a_step_gives_the_same_answers(wanted):
+    llm, inside, forked = tiny_llm(), threading.Event(), threading.Event()
+
+    def pause(event):
+        if not inside.is_set():
+            inside.set()
+            forked.wait()
+
+    job = llm.engine.submit(request(0), pause)
+    (server := threading.Thread(target=llm.engine.serve)).start()
+    inside.wait()
+    if (child := os.fork()) == 0:
+        try:
+            signal.alarm(60)
+            os._exit(llm.generate(PROMPTS, **OPTIONS) != wanted or job.completion != wanted[0])
+        finally:
+            os._exit(2)
+    forked.set()
+    llm.engine.close()
+    server.join()
+    assert (os.waitpid(child, 0)[1], job.completion) == (0, wanted[0])

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import os
 import threading
+import weakref
 from collections import deque
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
@@ -28,6 +30,7 @@ if TYPE_CHECKING:
 
 _NAP = 0.1
 """Seconds after which a sleeper looks for itself, in case an interrupt kept it from being woken."""
+_all: weakref.WeakSet[Engine] = weakref.WeakSet()
 
 
 @dataclass(frozen=True)
@@ -80,13 +83,17 @@ class Engine:
         self.admission = Admission(budget, tokenizer, network.vocabulary)
         self._scheduler, self._max_queue = Scheduler(budget, prefix_cache), max_queue
         self._ending: deque[Job] = deque()
+        self._torn = self._closed = False
+        self._batch = 0, 0
+        self._steps = self._computed = self._generated = self._guessed = self._accepted = 0
+        self._forget_threads()
+        _all.add(self)
+
+    def _forget_threads(self) -> None:
         self._turn, self._door = threading.Lock(), threading.Lock()
         """Held to take a step, and to pass the bound on the queue."""
         self._sleepers: dict[SimpleQueue[None], Callable[[], object]] = {}
-        self._called = threading.Event()
-        self._torn = self._closed = self._served = False
-        self._batch = 0, 0
-        self._steps = self._computed = self._generated = self._guessed = self._accepted = 0
+        self._called, self._served = threading.Event(), False
 
     def submit(self, request: Request, on_event: Listener | None = None) -> Generation:
         """Queues a request, or raises why it is rejected: `BusyError` if the queue is full.
@@ -280,3 +287,12 @@ class Engine:
         self._accepted += accepted
         if job.reason:
             self._ending.append(job)
+
+
+def _after_fork() -> None:
+    """A child lacks the other threads. To it, a step that one was taking has been interrupted."""
+    for engine in _all:
+        engine._forget_threads()
+
+
+os.register_at_fork(after_in_child=_after_fork)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import threading
 from typing import TYPE_CHECKING
 from weakref import WeakKeyDictionary, proxy
@@ -21,16 +22,25 @@ if TYPE_CHECKING:
 
 _TRIES = WeakKeyDictionary["Tokenizer", dict[int, LLTokenizer]]()
 _TERSE = LLParserLimits(verbose_errors=False)
-_BUILDING = threading.Lock()
+_building = threading.Lock()
 _PENALTIES = np.where(np.arange(256)[:, None] >> np.arange(8) & 1, 0, -np.inf).astype(np.float32)
 """For each byte of a mask, what to add to the scores of its eight tokens."""
+
+
+def _unlock() -> None:
+    """A forked child lacks the thread that may have been building."""
+    global _building
+    _building = threading.Lock()
+
+
+os.register_at_fork(after_in_child=_unlock)
 
 
 class Constraint:
     def __init__(self, grammar: str, tokenizer: Tokenizer, vocabulary: int) -> None:
         if not tokenizer.size:
             raise tokenizer.lack()
-        with _BUILDING:
+        with _building:
             tries = _TRIES.setdefault(tokenizer, {})
             if vocabulary not in tries:
                 tries[vocabulary] = _Vocabulary(tokenizer, vocabulary).trie()
