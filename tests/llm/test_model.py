@@ -1,5 +1,6 @@
 """What `trivet.LLM` takes and gives."""
 
+import copy
 import json
 import pickle
 import re
@@ -174,3 +175,15 @@ def test_the_examples_of_the_manual_run(tmp_path):
     folder = write_chatbot(tmp_path, max_position_embeddings=1024)
     with shared_cache():
         exec(re.sub(r'"HuggingFaceTB/[^"]*"', repr(str(folder)), examples), {})
+
+
+@pytest.mark.parametrize("copied", [copy.deepcopy, lambda x: pickle.loads(pickle.dumps(x))])
+def test_a_copy_has_the_same_options_and_a_cache_of_its_own(copied):
+    llm = tiny_llm(context=99, draft=chatbot(), chat_template="{{ messages[0].content * 9 }}")
+    wanted = llm.chat(HELLO, 8)
+    with shared_cache():
+        twin = copied(llm)
+        assert twin.generate([[7] * 50], 8)[0].token_ids
+        assert (twin.context, twin.chat(HELLO, 8), twin.stats().prefix_hits) == (99, wanted, 0)
+    assert (again := llm.chat(HELLO, 8)) == wanted
+    assert again.cached_tokens

@@ -77,6 +77,9 @@ class Chat:
         )
         return Prepared(prompt_ids, grammar, partial(Parser, thinking, calling))
 
+    def __getstate__(self) -> dict[str, Any]:
+        return self.__dict__ | {"_loaded": {}}
+
     def _thinking(self, template: Template, prompt: str) -> Thinking:
         if THOUGHT not in template.source and THINK not in template.source:
             return Thinking.MAYBE if self._tokenizer.has(THINK) else Thinking.NEVER

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 import os
 import threading
 import weakref
@@ -9,8 +10,9 @@ from collections import deque
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from queue import Empty, SimpleQueue
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from trivet.errors import Error
 from trivet.llm import speculation
@@ -82,6 +84,9 @@ class Engine:
         self._network, self._draft, self._budget = network, draft, budget
         self.admission = Admission(budget, tokenizer, network.vocabulary)
         self._scheduler, self._max_queue = Scheduler(budget, prefix_cache), max_queue
+        self._afresh = partial(
+            Engine, network, draft, tokenizer, budget, prefix_cache=prefix_cache, max_queue=max_queue
+        )
         self._ending: deque[Job] = deque()
         self._torn = self._closed = False
         self._batch = 0, 0
@@ -179,6 +184,10 @@ class Engine:
             guessed_tokens=self._guessed,
             accepted_guesses=self._accepted,
         )
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """The copy has no requests and no prefixes."""
+        return operator.call, (self._afresh,)  # as an argument, `deepcopy` copies it too
 
     def _taken(self) -> bool:
         """Whether the next step is another's."""

@@ -51,7 +51,15 @@ class Network:
 
     def allocate(self, pages: int) -> None:
         states = {name: _untouched((pages, *shape), dtype) for name, shape, dtype in self._states}
-        self._holder = Holder(self.model, states)
+        self._pages, self._holder = pages, Holder(self.model, states)
+
+    def __getstate__(self) -> tuple[Model, int, int, int]:
+        """The copy has an empty cache."""
+        return self.model, self.vocabulary, self.context, self._pages
+
+    def __setstate__(self, state: tuple[Model, int, int, int]) -> None:
+        Network.__init__(self, *state[:3])
+        self.allocate(state[3])
 
     def run(self, shares: Sequence[Work]) -> NDArray[np.float32]:
         """The logits that each share wants, one share after another."""
