@@ -98,6 +98,20 @@ def test_a_tied_table_may_be_saved_as_the_head(tmp_path):
     assert_recorded(Runner(write_checkpoint(tmp_path, case["config"], tensors)).logits(), case)
 
 
+@pytest.mark.parametrize(("factor", "dtype"), [(1, np.float16), (-2, np.float32)])
+def test_a_head_is_tied_only_if_it_equals_the_table(factor, dtype, tmp_path):
+    case = case_of("llama 3, tied")
+    tensors = random_tensors(case["shapes"])
+    table = tensors["model.embed_tokens.weight"].astype(np.float16)
+    tensors["model.embed_tokens.weight"] = table
+    alone = Runner(write_checkpoint(tmp_path / "alone", case["config"], tensors)).logits()
+    tensors["lm_head.weight"] = table.astype(dtype) * factor
+    both = write_checkpoint(tmp_path / "both", case["config"], tensors)
+    np.testing.assert_array_equal(Runner(both).logits(), alone * factor)
+    reads = [x.inputs for x in decoder(opened(both))(Sizes()).graph.nodes]
+    assert sum(reads[-1][1] in inputs for inputs in reads) == (2 if factor == 1 else 1)
+
+
 @pytest.mark.parametrize(
     ("name", "kept"), [("llama 3, tied", {"lm_head": 8}), ("qwen3_moe", {"lm_head": 8, "gate": 0})]
 )

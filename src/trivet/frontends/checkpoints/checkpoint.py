@@ -68,6 +68,11 @@ class Checkpoint:
             return quantized(self.quantize, _floats(found))
         return found if isinstance(found, Matrix) else Matrix.plain(found)
 
+    def equal(self, name: str, other: str) -> bool:
+        """Whether two tensors that it has hold the same values."""
+        pair = (_floats(self._read(x, self.weights.tensors[x])) for x in (name, other))
+        return np.array_equal(*pair)
+
     def path(self, file: str) -> Path | None:
         return self.place.path(file) if self.place else None
 

@@ -62,16 +62,24 @@ class Decoder(ABC):
             logits = self.logits(step, Weights(self.checkpoint))
             return ports.module({"logits": logits}, step.caches)
 
-    def embedded(self, table: Weights, step: Step, width: int) -> tuple[Value, Matrix]:
-        """The tokens' rows, and the table for `scores`."""
-        if self.tied and "weight" not in table and "lm_head.weight" in self.checkpoint:
-            table = Weights(self.checkpoint, "lm_head")  # a file may keep either name of the two
-        matrix = (_in_bytes(table) if self.tied else table).matrix(self.vocabulary, width)
-        with table.at():
-            return ops.look_up(matrix, step.tokens), matrix
+    def embedded(self, table: Weights, step: Step, width: int) -> tuple[Value, Matrix | None]:
+        """The tokens' rows, and for `scores` the table, if it is also the last layer.
 
-    def scores(self, head: Weights, x: Value, table: Matrix) -> Value:
-        if not self.tied:
+        A tied checkpoint may keep either of the two, or both. If they differ, as after a head was
+        trained on its own, transformers unties them.
+        """
+        tied, head = self.tied, Weights(self.checkpoint, "lm_head")
+        if tied and "weight" in head:
+            if "weight" in table:
+                tied = self.checkpoint.equal((table / "weight").name, (head / "weight").name)
+            else:
+                table = head
+        matrix = (_in_bytes(table) if tied else table).matrix(self.vocabulary, width)
+        with table.at():
+            return ops.look_up(matrix, step.tokens), matrix if tied else None
+
+    def scores(self, head: Weights, x: Value, table: Matrix | None) -> Value:
+        if table is None:
             return linear(_in_bytes(head), x, self.vocabulary)
         with head.at():
             return ops.project(x, table)
