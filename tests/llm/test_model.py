@@ -187,3 +187,10 @@ def test_a_copy_has_the_same_options_and_a_cache_of_its_own(copied):
         assert (twin.context, twin.chat(HELLO, 8), twin.stats().prefix_hits) == (99, wanted, 0)
     assert (again := llm.chat(HELLO, 8)) == wanted
     assert again.cached_tokens
+
+
+@pytest.mark.parametrize("options", [{"chat_template": "{% if %}"}, {"draft": "missing"}])
+def test_a_wrong_option_is_refused_before_the_weights_are_read(options, tmp_path):
+    (write_chatbot(tmp_path) / "model.safetensors").write_bytes(b"")
+    with pytest.raises(trivet.Error, match=r"not valid Jinja|no file or folder 'missing'"):
+        trivet.LLM(tmp_path, **options)

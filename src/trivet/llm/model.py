@@ -9,10 +9,10 @@ from functools import partial
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias, Unpack, overload
 
 from trivet.api.checkpoints import compiled
-from trivet.api.settings import Settings, settings
+from trivet.api.settings import settings
 from trivet.errors import Error, ResourceError
 from trivet.frontends.checkpoints import Checkpoint, opened
-from trivet.frontends.families import decoder
+from trivet.frontends.families import Decoder, decoder
 from trivet.ir import dtypes
 from trivet.llm import answers
 from trivet.llm import prompts as reading
@@ -96,13 +96,17 @@ class LLM:
         max_queue = 0 if max_queue == 0 else checked_count("max_queue", max_queue, _MOST)
         checkpoint = opened(source, quantize)
         self.name = checkpoint.name
-        network = _network(checkpoint, chosen, cache_dtype, _counted("context", context))
-        self.context, self.tokenizer = network.context, tokenizer_of(checkpoint)
+        # All that can be refused cheaply is, before any weights are fetched or compiled.
+        frontends = [_frontend(checkpoint, cache_dtype, context := _counted("context", context))]
+        self.context, self.tokenizer = context or frontends[0].context, tokenizer_of(checkpoint)
         self.chat_format = Chat(checkpoint, self.tokenizer, chat_template)
-        self._networks, helper = [network], None
         if draft is not None and draft != "lookup":
-            helper = _network(opened(draft), chosen, cache_dtype, self.context)
-            self._networks.append(helper)
+            frontends.append(_frontend(opened(draft), cache_dtype, self.context))
+        self._networks = [
+            Network(compiled(x.checkpoint, x.role, x, chosen), x.vocabulary, self.context)
+            for x in frontends
+        ]
+        network, helper = self._networks[0], self._networks[1] if frontends[1:] else None
         self._budget = budget = sizes(self._networks, context=self.context)
         for each in self._networks:
             each.allocate(budget.pages)
@@ -233,9 +237,7 @@ class LLM:
         return f"<trivet.LLM {self.name}, with a context of {self.context:,} tokens>"
 
 
-def _network(
-    checkpoint: Checkpoint, chosen: Settings, cache_dtype: str, context: int | None
-) -> Network:
+def _frontend(checkpoint: Checkpoint, cache_dtype: str, context: int | None) -> Decoder:
     if (dtype := _CACHE_DTYPES.get(str(cache_dtype))) is None:
         raise ResourceError(f"cache_dtype is {cache_dtype!r}.\nFix: use 'f32' or 'f16'.")
     frontend = decoder(checkpoint, dtype)
@@ -244,8 +246,7 @@ def _network(
             f"context is {context:,}, but {checkpoint.name} takes {frontend.context:,} tokens at "
             f"most.\nFix: pass context={frontend.context} or less."
         )
-    model = compiled(checkpoint, frontend.role, frontend, chosen)
-    return Network(model, frontend.vocabulary, context or frontend.context)
+    return frontend
 
 
 def _counted(name: str, given: int | None) -> int | None:
