@@ -210,3 +210,8 @@ def nested(depth):
 def test_a_wrong_request_names_its_field(given, subject):
     with pytest.raises(trivet.InputError, match=subject):
         chat().prepare(**{"messages": [HELLO]} | given)
+
+
+def test_a_template_that_windows_saved_adds_nothing_to_the_prompt(tmp_path):
+    (path := tmp_path / "own.jinja").write_bytes("a\r\n{{ 1 }}\r\n".encode("utf-8-sig"))
+    assert prompt(chat(template=path), [HELLO]) == "a\n1"

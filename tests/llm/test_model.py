@@ -194,3 +194,10 @@ def test_a_wrong_option_is_refused_before_the_weights_are_read(options, tmp_path
     (write_chatbot(tmp_path) / "model.safetensors").write_bytes(b"")
     with pytest.raises(trivet.Error, match=r"not valid Jinja|no file or folder 'missing'"):
         trivet.LLM(tmp_path, **options)
+
+
+def test_the_tokenizer_refuses_what_is_not_a_text_or_ids(llm):
+    with pytest.raises(trivet.InputError, match="the text is a list"):
+        llm.tokenizer.encode(["a"])
+    with pytest.raises(trivet.InputError, match="not a list of token ids"):
+        llm.tokenizer.decode([[5]])

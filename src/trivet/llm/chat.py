@@ -141,7 +141,7 @@ class Chat:
         if not isinstance(given, str | os.PathLike):
             raise wrong("chat_template", given, wanted)
         try:
-            text = Path(given).read_text("utf-8")
+            text = Path(given).read_text("utf-8-sig")
         except (OSError, ValueError) as error:
             reason = error.strerror if isinstance(error, OSError) else "it is not text"
             raise wrong("chat_template", given, f"{wanted} (as a file: {reason})") from None

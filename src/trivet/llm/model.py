@@ -22,10 +22,10 @@ from trivet.llm.engine import Engine, Stats
 from trivet.llm.jobs import Job
 from trivet.llm.network import Network
 from trivet.llm.requests import Completion, Request
-from trivet.llm.requests import token_ids as as_token_ids
 from trivet.llm.text import tokenizer_of
 from trivet.llm.text.grammars import grammar_of
 from trivet.llm.text.streamer import checked_stops
+from trivet.llm.text.tokenizer import token_ids as as_token_ids
 from trivet.runtime.machine import checked_count
 
 if TYPE_CHECKING:

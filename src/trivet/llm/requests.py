@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import operator
 import reprlib
 import secrets
 from dataclasses import dataclass, field, replace
@@ -12,6 +11,7 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 from trivet.errors import InputError, ResourceError
 from trivet.llm.sampling import Sampling
 from trivet.llm.text.streamer import checked_stops
+from trivet.llm.text.tokenizer import token_ids
 
 FinishReason: TypeAlias = Literal["stop", "length", "tool_calls", "cancelled", "error"]
 
@@ -88,14 +88,3 @@ def _count(given: Any) -> int:
             f"Fix: pass a whole number of at least 1, or None for as many as fit."
         )
     return int(given)
-
-
-def token_ids(given: Any) -> tuple[int, ...]:
-    try:
-        if not isinstance(given, str | bytes | bytearray | dict | set):
-            return tuple(map(operator.index, given))
-    except TypeError:
-        pass
-    raise InputError(
-        f"{reprlib.repr(given)} is not a list of token ids.\nFix: pass a flat list of integers."
-    )

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import operator
 import re
+import reprlib
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from trivet.errors import InputError, ModelError
 from trivet.llm.text.quoting import Quoting
@@ -80,6 +82,8 @@ class Tokenizer:
         """`special` adds what the model wants around a text, such as its first token."""
         if self._library is None:
             raise self.lack()
+        if not isinstance(text, str):
+            raise InputError(f"the text is a {type(text).__name__}.\nFix: pass one string.")
         try:
             text.encode()
             if self._quoting.has_quotes(text):
@@ -101,7 +105,7 @@ class Tokenizer:
 
     def decode(self, ids: Sequence[int]) -> str:
         """Without control tokens. Bytes that make no character become U+FFFD."""
-        shown = [n for n in ids if self.token_bytes(n)]
+        shown = [n for n in token_ids(ids) if self.token_bytes(n)]
         pieces = [*map(self.opening_bytes, shown[:1]), *map(self.token_bytes, shown[1:])]
         return b"".join(pieces).decode(errors="replace")
 
@@ -138,3 +142,14 @@ class Tokenizer:
             f"{self.name} has no tokenizer, so it takes only lists of tokens.\n"
             f"Fix: pass token ids, or put the model's tokenizer.json beside its weights."
         )
+
+
+def token_ids(given: Any) -> tuple[int, ...]:
+    try:
+        if not isinstance(given, str | bytes | bytearray | dict | set):
+            return tuple(map(operator.index, given))
+    except TypeError:
+        pass
+    raise InputError(
+        f"{reprlib.repr(given)} is not a list of token ids.\nFix: pass a flat list of integers."
+    )
