@@ -85,7 +85,13 @@ class Engine:
         self.admission = Admission(budget, tokenizer, network.vocabulary)
         self._scheduler, self._max_queue = Scheduler(budget, prefix_cache), max_queue
         self._afresh = partial(
-            Engine, network, draft, tokenizer, budget, prefix_cache=prefix_cache, max_queue=max_queue
+            Engine,
+            network,
+            draft,
+            tokenizer,
+            budget,
+            prefix_cache=prefix_cache,
+            max_queue=max_queue,
         )
         self._ending: deque[Job] = deque()
         self._torn = self._closed = False
