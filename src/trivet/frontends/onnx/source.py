@@ -21,11 +21,11 @@ _LOOKALIKES = [
     (0, b"version https://git-lfs", "a Git LFS pointer", "run `git lfs pull` to get the model"),
     (0, b"\x1f\x8b", "compressed with gzip", "unpack it with gunzip"),
     (0, b"PK\x03\x04", "a zip archive, as PyTorch saves", "unpack it, or use torch.onnx.export"),
-    (0, b"GGUF", "a GGUF checkpoint", "use an ONNX export of the model"),
+    (0, b"GGUF", "a GGUF checkpoint", "open it with trivet.LLM or `trivet chat`"),
     (0, b"<", "a web page", "download the raw file, and not the page about it"),
     (4, b"ORTM", "in ONNX Runtime's own .ort format", "use the .onnx file that it was made from"),
     (4, b"TFL3", "a TensorFlow Lite model", "convert it with tf2onnx"),
-    (8, b'{"', "a safetensors checkpoint", "use an ONNX export of the model"),
+    (8, b'{"', "a safetensors checkpoint", "use trivet.LLM or Embedder, or an ONNX export"),
 ]
 
 
