@@ -95,6 +95,10 @@ def test_logits_that_are_not_numbers_fail_one_request_and_poison_no_page(tmp_pat
         bad, *others = llm.generate([[0] * 40, *PROMPTS[:2]], **options)
     assert isinstance(bad.error, trivet.ModelError)
     assert others == alone == llm.generate(PROMPTS[:2], **options)
+    page = list(range(10, 26))
+    assert np.isnan(llm.logits([*page, 0])).any(1).tolist() == [False] * 16 + [True]
+    (later,) = llm.generate([[*page, 5]], **options)
+    assert (later.cached_tokens, later.finish_reason) == (16, "length")
 
 
 def test_a_call_that_fails_is_the_fault_of_those_who_fail_alone(wanted, monkeypatch):

@@ -32,14 +32,21 @@ def cache_types(pages: Dim, heads: int, depth: int, dtype: DType) -> tuple[Tenso
 def remember(
     caches: tuple[Value, Value], keys: Value, values: Value, place: tuple[Value, Value, Value]
 ) -> tuple[Value, Value]:
-    """The caches, with `[tokens, heads, depth]` put into each. `place` is as attention has it."""
+    """The caches, with `[tokens, heads, depth]` put into each. `place` is as attention has it.
+
+    A value that is not finite is kept as 0 with a key of NaN. So it spoils the tokens that see it,
+    and no neighbour for which a kernel multiplies it by 0.
+    """
+    values = convert(values, caches[1].dtype)
+    finite = elementwise.less(elementwise.absolute(convert(values, keys.dtype)), math.inf)
+    keys, values = elementwise.select(finite, keys, math.nan), elementwise.select(finite, values, 0)
     positions, owners, tables = place
     pages = gather(tables, [owners, positions / PAGE], [None, None])
     slots = elementwise.remainder(positions, PAGE)
     at = [views.reshape(x, (*x.shape, 1, 1)) for x in (pages, slots)]
     return (
         scatter(caches[0], convert(keys, caches[0].dtype), at, [None, 1, 2, None]),
-        scatter(caches[1], convert(values, caches[1].dtype), at, [None, 1, None, 2]),
+        scatter(caches[1], values, at, [None, 1, None, 2]),
     )
 
 
