@@ -13,11 +13,12 @@ from support.oracles import assert_same_bits
 import trivet
 from trivet.api.settings import Settings
 from trivet.frontends.checkpoints import opened
-from trivet.frontends.families import DECODERS, decoder
+from trivet.frontends.families import DECODERS, decoder, decoding
 from trivet.ir import dtypes
 from trivet.ir.sizes import Sizes
 from trivet.ops.paged import cache_types
 from trivet.ops.projections import projection
+from trivet.targets.cpu import isas
 
 CASES = {
     f"{name} ({file.stem})": case
@@ -39,7 +40,7 @@ class Runner:
     def logits(self, chunk=40):
         """The pages are out of order, and hold NaN until they are written."""
         found = self.decoder
-        types = cache_types(4, found.heads, found.depth, found.cache_dtype)
+        types = cache_types(4, found.heads, found.cache_depth, found.cache_dtype)
         feeds = {
             f"{name}.{layer}": np.full(type.shape, np.nan, type.dtype.numpy)
             for layer in range(found.layers)
@@ -73,6 +74,16 @@ def test_compiled_code_gives_the_same_bits_in_any_chunks(name, tmp_path):
     assert_recorded(whole := runner.logits(), case_of(name))
     for chunk in (1, 7):
         assert_same_bits(runner.logits(chunk), whole)
+
+
+def test_heads_of_any_depth_are_padded_for_the_tuned_attention(tmp_path, monkeypatch):
+    folder = write_llama(tmp_path, hidden_size=40)
+    padded = Runner(folder, "cpu")
+    assert (padded.decoder.depth, padded.decoder.cache_depth) == (10, 16)
+    assert ".paged" in str(padded.model.explain()) or isas.host().name == "sse2"
+    logits = padded.logits()
+    monkeypatch.setattr(decoding, "_GRAIN", 1)
+    np.testing.assert_allclose(logits, Runner(folder).logits(), atol=3e-5)
 
 
 def test_a_cache_of_f16_is_close_and_has_a_role_of_its_own(tmp_path):

@@ -19,6 +19,8 @@ from trivet.ops.paged import cache_types, remember
 
 MOST_LAYERS = MOST_DEPTH = 4096
 """Far above any model's. These two cost time before a tensor's shape can contradict them."""
+_GRAIN = 8
+"""Heads are padded to whole vectors. Generic attention would copy the keys for every token."""
 
 
 class Decoder(ABC):
@@ -47,6 +49,10 @@ class Decoder(ABC):
     def role(self) -> str:
         """All that decides the graph, besides the checkpoint."""
         return f"decoder with a cache of {self.cache_dtype}"
+
+    @property
+    def cache_depth(self) -> int:
+        return self.depth + -self.depth % _GRAIN
 
     @abstractmethod
     def read(self, config: Config) -> None:
@@ -94,7 +100,7 @@ class Step:
         owners = ports.named("owners", i32, "tokens")
         self._place = self.positions, owners, ports.named("tables", i32, "sequences", "width")
         self._wanted, self._last = ports.named("wanted", i32, "rows"), decoder.layers - 1
-        types = cache_types(1, decoder.heads, decoder.depth, decoder.cache_dtype)
+        types = cache_types(1, decoder.heads, decoder.cache_depth, decoder.cache_dtype)
         self.caches = {
             name: ports.named(name, type.dtype, "pages", *type.shape[1:])
             for layer in range(decoder.layers)
@@ -106,10 +112,16 @@ class Step:
     ) -> Value:
         """Of `[tokens, heads, depth]` each. It adds to the cache, and gives the `needed` rows."""
         (tokens, heads, depth), (keys, values) = k.shape, _cache_names(layer)
+        if (wide := self.caches[values].shape[-1]) != depth:
+            q, k, v = (
+                ops.concat([x, ops.full((*x.shape[:2], wide - depth), 0, x.dtype)], 2)
+                for x in (q, k, v)
+            )
         caches = remember((self.caches[keys], self.caches[values]), k, v, self._place)
         self.caches[keys], self.caches[values] = caches
-        shared = ops.reshape(q, (tokens, heads, q.shape[1] // heads, depth))
+        shared = ops.reshape(q, (tokens, heads, q.shape[1] // heads, wide))
         mixed = ops.paged_attention(shared, caches, self._place, scale=scale, window=window)
+        mixed = ops.narrow(mixed, 3, 0, depth)
         return self.needed(layer, ops.reshape(mixed, (tokens, q.shape[1] * depth)))
 
     def needed(self, layer: int, x: Value) -> Value:
