@@ -35,7 +35,7 @@ def llama(tmp_path):
 
 def logits(source):
     found, at = decoder(opened(source)), np.arange(30, dtype=np.int32)
-    types = cache_types(2, found.heads, found.depth, found.cache_dtype)
+    types = cache_types(2, found.heads, found.cache_depth, found.cache_dtype)
     feeds = {"tokens": at * 2, "positions": at, "owners": at * 0, "wanted": at}
     feeds["tables"] = np.int32([[0, 1]])
     for name, type in zip(("keys", "values"), types, strict=True):

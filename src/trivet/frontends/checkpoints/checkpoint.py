@@ -70,8 +70,8 @@ class Checkpoint:
 
     def equal(self, name: str, other: str) -> bool:
         """Whether two tensors that it has hold the same values."""
-        pair = (_floats(self._read(x, self.weights.tensors[x])) for x in (name, other))
-        return np.array_equal(*pair)
+        first, second = (_floats(self._read(x, self.weights.tensors[x])) for x in (name, other))
+        return np.array_equal(first, second)
 
     def path(self, file: str) -> Path | None:
         return self.place.path(file) if self.place else None
