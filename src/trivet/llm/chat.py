@@ -77,6 +77,9 @@ class Chat:
         )
         return Prepared(prompt_ids, grammar, partial(Parser, thinking, calling))
 
+    def __getstate__(self) -> dict[str, Any]:
+        return self.__dict__ | {"_loaded": {}}
+
     def _thinking(self, template: Template, prompt: str) -> Thinking:
         if THOUGHT not in template.source and THINK not in template.source:
             return Thinking.MAYBE if self._tokenizer.has(THINK) else Thinking.NEVER
@@ -138,7 +141,7 @@ class Chat:
         if not isinstance(given, str | os.PathLike):
             raise wrong("chat_template", given, wanted)
         try:
-            text = Path(given).read_text("utf-8")
+            text = Path(given).read_text("utf-8-sig")
         except (OSError, ValueError) as error:
             reason = error.strerror if isinstance(error, OSError) else "it is not text"
             raise wrong("chat_template", given, f"{wanted} (as a file: {reason})") from None

@@ -19,6 +19,8 @@ from trivet.ops.paged import cache_types, remember
 
 MOST_LAYERS = MOST_DEPTH = 4096
 """Far above any model's. These two cost time before a tensor's shape can contradict them."""
+_GRAIN = 8
+"""Heads are padded to whole vectors. Generic attention would copy the keys for every token."""
 
 
 class Decoder(ABC):
@@ -48,6 +50,10 @@ class Decoder(ABC):
         """All that decides the graph, besides the checkpoint."""
         return f"decoder with a cache of {self.cache_dtype}"
 
+    @property
+    def cache_depth(self) -> int:
+        return self.depth + -self.depth % _GRAIN
+
     @abstractmethod
     def read(self, config: Config) -> None:
         """Sets the attributes above, and refuses a config that `logits` would not be true to."""
@@ -62,16 +68,24 @@ class Decoder(ABC):
             logits = self.logits(step, Weights(self.checkpoint))
             return ports.module({"logits": logits}, step.caches)
 
-    def embedded(self, table: Weights, step: Step, width: int) -> tuple[Value, Matrix]:
-        """The tokens' rows, and the table for `scores`."""
-        if self.tied and "weight" not in table and "lm_head.weight" in self.checkpoint:
-            table = Weights(self.checkpoint, "lm_head")  # a file may keep either name of the two
-        matrix = (_in_bytes(table) if self.tied else table).matrix(self.vocabulary, width)
-        with table.at():
-            return ops.look_up(matrix, step.tokens), matrix
+    def embedded(self, table: Weights, step: Step, width: int) -> tuple[Value, Matrix | None]:
+        """The tokens' rows, and for `scores` the table, if it is also the last layer.
 
-    def scores(self, head: Weights, x: Value, table: Matrix) -> Value:
-        if not self.tied:
+        A tied checkpoint may keep either of the two, or both. If they differ, as after a head was
+        trained on its own, transformers unties them.
+        """
+        tied, head = self.tied, Weights(self.checkpoint, "lm_head")
+        if tied and "weight" in head:
+            if "weight" in table:
+                tied = self.checkpoint.equal((table / "weight").name, (head / "weight").name)
+            else:
+                table = head
+        matrix = (_in_bytes(table) if tied else table).matrix(self.vocabulary, width)
+        with table.at():
+            return ops.look_up(matrix, step.tokens), matrix if tied else None
+
+    def scores(self, head: Weights, x: Value, table: Matrix | None) -> Value:
+        if table is None:
             return linear(_in_bytes(head), x, self.vocabulary)
         with head.at():
             return ops.project(x, table)
@@ -86,7 +100,7 @@ class Step:
         owners = ports.named("owners", i32, "tokens")
         self._place = self.positions, owners, ports.named("tables", i32, "sequences", "width")
         self._wanted, self._last = ports.named("wanted", i32, "rows"), decoder.layers - 1
-        types = cache_types(1, decoder.heads, decoder.depth, decoder.cache_dtype)
+        types = cache_types(1, decoder.heads, decoder.cache_depth, decoder.cache_dtype)
         self.caches = {
             name: ports.named(name, type.dtype, "pages", *type.shape[1:])
             for layer in range(decoder.layers)
@@ -98,10 +112,16 @@ class Step:
     ) -> Value:
         """Of `[tokens, heads, depth]` each. It adds to the cache, and gives the `needed` rows."""
         (tokens, heads, depth), (keys, values) = k.shape, _cache_names(layer)
+        if (wide := self.caches[values].shape[-1]) != depth:
+            q, k, v = (
+                ops.concat([x, ops.full((*x.shape[:2], wide - depth), 0, x.dtype)], 2)
+                for x in (q, k, v)
+            )
         caches = remember((self.caches[keys], self.caches[values]), k, v, self._place)
         self.caches[keys], self.caches[values] = caches
-        shared = ops.reshape(q, (tokens, heads, q.shape[1] // heads, depth))
+        shared = ops.reshape(q, (tokens, heads, q.shape[1] // heads, wide))
         mixed = ops.paged_attention(shared, caches, self._place, scale=scale, window=window)
+        mixed = ops.narrow(mixed, 3, 0, depth)
         return self.needed(layer, ops.reshape(mixed, (tokens, q.shape[1] * depth)))
 
     def needed(self, layer: int, x: Value) -> Value:
