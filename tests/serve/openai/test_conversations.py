@@ -9,6 +9,7 @@ from starlette.testclient import TestClient
 from support.chatbots import TEMPLATE
 from support.engines import tiny_llm
 
+from trivet import InputError
 from trivet.llm.requests import BusyError, Completion, Token
 from trivet.serve.app import application
 from trivet.serve.catalogue import Catalogue, Served
@@ -121,6 +122,13 @@ def test_a_failure_in_a_stream_is_an_event_that_keeps_its_cause_private():
         client.chat.completions.create(**CHAT)
 
 
+def test_a_grammar_that_cannot_go_on_is_the_fault_of_its_field():
+    client = client_of(Scripted(InputError("the grammar cannot go on.")))
+    with pytest.raises(openai.BadRequestError) as caught:
+        client.chat.completions.create(**CHAT, response_format={"type": "json_object"})
+    assert caught.value.param == "response_format"
+
+
 def test_choices_that_began_are_cancelled_when_another_is_refused():
     with pytest.raises(openai.RateLimitError):
         client_of(generator := Scripted(room=2)).chat.completions.create(**CHAT, n=3)
@@ -132,7 +140,7 @@ def test_an_answer_that_starts_after_its_client_has_left_is_cancelled():
         return Answers(generator)
 
     generator = Scripted()
-    asyncio.run(left()).start([None, None])
+    asyncio.run(left()).start([None, None], "tools")
     assert (len(generator.requests), generator.cancelled) == (1, 1)
 
 

@@ -46,6 +46,7 @@ WRONG = {
         {"tools": [{"name": "f", "parameters": {"type": "array"}}], "tool_choice": "required"},
         {"tool_choice": "required"},
         {"tool_choice": {"type": "function", "function": {"name": "g"}}, "tools": [TOOL]},
+        {"logit_bias": {"0" * (n % 9) + str(n // 9): 1 for n in range(1100)}},
         {"top_logprobs": 2},
         {"top_logprobs": 21, "logprobs": True},
         {"seed": 2**64},

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 from trivet.errors import InputError, ResourceError
 from trivet.llm.requests import BusyError, Completion, ContextError, Event, Request
 from trivet.serve.failures import Failure
-from trivet.serve.openai.fields import TOO_LONG
+from trivet.serve.openai.fields import TOO_LONG, blaming
 
 if TYPE_CHECKING:
     from trivet.serve.generators import Generator, Stream
@@ -33,8 +33,9 @@ class Answers:
         assert task is not None
         task.add_done_callback(lambda _: self._cancel())
 
-    def start(self, requests: Iterable[Request]) -> None:
+    def start(self, requests: Iterable[Request], grammar_param: str) -> None:
         """On a worker thread, which the task may not have waited for."""
+        self._grammar_param = grammar_param
         for request in requests:
             self._streams.append(stream := self.generator.start(request))
             if self._over:
@@ -45,7 +46,7 @@ class Answers:
         """Each event with the number of its answer. The first answer that fails raises."""
         if (left := len(self._streams)) == 1:
             async for event in self._streams[0]:
-                yield 0, _checked(event)
+                yield 0, self._checked(event)
             return
         merged = asyncio.Queue[tuple[int, Event | Exception]]()
 
@@ -60,13 +61,24 @@ class Answers:
         while left:
             number, found = await merged.get()
             left -= isinstance(found, Completion)
-            yield number, _checked(found)
+            yield number, self._checked(found)
 
     async def whole(self) -> list[list[Event]]:
         events: list[list[Event]] = [[] for _ in self._streams]
         async for number, event in self:
             events[number].append(event)
         return events
+
+    def _checked(self, event: Event | Exception) -> Event:
+        if isinstance(event, Exception):
+            raise event
+        if isinstance(event, Completion):
+            if event.error is not None:
+                with blaming(self._grammar_param):  # all other input was checked at the start
+                    raise event.error
+            if event.finish_reason in ("cancelled", "error"):
+                raise Failure(503, "the model stopped before the answer ended.\nFix: try again.")
+        return event
 
     def _cancel(self) -> None:
         self._over = True
@@ -94,14 +106,3 @@ def naming(
         param = {**_PARAMS, **params}.get(subject)
         param = prompt_param if param is None else param + within * (param == subject)
         raise Failure(400, str(error), param, "invalid_value") from None
-
-
-def _checked(event: Event | Exception) -> Event:
-    if isinstance(event, Exception):
-        raise event
-    if isinstance(event, Completion):
-        if event.error is not None:
-            raise event.error
-        if event.finish_reason in ("cancelled", "error"):
-            raise Failure(503, "the model stopped before the answer ended.\nFix: try again.")
-    return event

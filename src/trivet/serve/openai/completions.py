@@ -50,7 +50,7 @@ def _start(fields: Fields, limits: Limits, answers: Answers) -> Choices:
         grammar = grammar_of(form)
         encoded = (tokenizer.encode(x) if isinstance(x, str) else x for x in prompts)
         requests = [x for ids in encoded for x in options.requests(ids, generator.context, grammar)]
-        answers.start(requests)
+        answers.start(requests, "response_format")
     listed: list[_Choice] = []
     for prompt in prompts:
         text = prompt if isinstance(prompt, str) else tokenizer.decode(prompt)

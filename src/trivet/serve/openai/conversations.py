@@ -59,15 +59,16 @@ class Conversation:
         check_size(messages, length, limits.text, "characters", TOO_LONG)
         check_schema("tools", self.tools, limits.schema)
         check_schema(form, self.format, limits.schema)
-        own = {"messages": messages, "response_format": form, "grammar": form}
+        binding = "tools" if self.format in (None, {"type": "text"}) else form
+        own = {"messages": messages, "response_format": form, "grammar": binding}
         with naming(messages, options.length_param, own):
             tools, choice = self._offered()
             parallel = False if isinstance(choice, dict) else self.parallel
             prepared = generator.chat.prepare(
                 self.messages, tools, choice, self.format, parallel, **self.template_options
             )
-            prompt, grammar = prepared.prompt_ids, prepared.grammar
-            answers.start(requests := options.requests(prompt, generator.context, grammar))
+            requests = options.requests(prepared.prompt_ids, generator.context, prepared.grammar)
+            answers.start(requests, binding)
         tokenizer = generator.tokenizer if with_logprobs else None
         return [Reply(prepared.parser(), tokenizer) for _ in requests]
 

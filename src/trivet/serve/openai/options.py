@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
-from trivet.llm.requests import Request
+from trivet.llm.requests import ContextError, Request
 from trivet.llm.sampling import Sampling
 from trivet.llm.text.streamer import checked_stops
 from trivet.serve.failures import Failure
@@ -23,7 +23,7 @@ HARMLESS = (
 )
 _MOST_STOPS, _LONGEST_STOP = 16, 1000
 """The engine searches for each after every token."""
-_MOST_BIAS = 100
+_MOST_BIASED, _MOST_BIAS = 1024, 100
 _GOLDEN = 0x9E3779B97F4A7C15
 """From one choice's seed to the next, so that near seeds share no answer."""
 
@@ -43,7 +43,12 @@ class Options:
     ) -> list[Request]:
         """The first is what `trivet.LLM` would make of the same seed."""
         first, most = self.sampling.seed, self.max_tokens or 0
-        if self.length_param and len(prompt) < context < len(prompt) + most:
+        if len(prompt) >= context:  # before it is copied for every choice
+            raise ContextError(
+                f"the prompt has {len(prompt):,} tokens, but the context is {context:,} tokens, "
+                f"the answer's included.\nFix: shorten the prompt."
+            )
+        if self.length_param and len(prompt) + most > context:
             raise Failure(
                 400,
                 f"the prompt has {len(prompt):,} tokens and {self.length_param} is {most:,}, but "
@@ -68,6 +73,8 @@ def read_options(
     usual_length: int | None = None,
     several: bool = True,
 ) -> Options:
+    biases = fields.optional("logit_bias", dict)
+    check_size("logit_bias", len(biases or ()), _MOST_BIASED, "tokens")
     with blaming("logit_bias"):
         sampling = Sampling(
             temperature=fields.number("temperature", 1, 0, 2),
@@ -77,7 +84,7 @@ def read_options(
             presence_penalty=fields.number("presence_penalty", 0, -2, 2),
             frequency_penalty=fields.number("frequency_penalty", 0, -2, 2),
             repetition_penalty=fields.number("repetition_penalty", 1, 0.01, 100),
-            logit_bias=fields.optional("logit_bias", dict),
+            logit_bias=biases,
             seed=fields.whole("seed", -(2**63), 2**64 - 1),
             top_logprobs=alternatives,
         )
