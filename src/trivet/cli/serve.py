@@ -119,7 +119,8 @@ def _generators(args: Namespace, models: list[Spec]) -> Factory:
         )
     from trivet.serve.cluster.actors import Cluster
 
-    return Cluster(args.ray, args.replicas, decoders, args.replica_timeout or _WAIT).generator
+    sizes = {"models": decoders, "replicas": args.replicas, "threads": args.threads}
+    return Cluster(args.ray, patience=args.replica_timeout or _WAIT, **sizes).generator
 
 
 def _announce(url: str, catalogue: Catalogue, as_json: bool) -> None:

@@ -263,7 +263,7 @@ def test_no_address_starts_a_cluster(address, monkeypatch):
     monkeypatch.setenv("RAY_ADDRESS", address or "local")
     for given in address, "auto":
         with pytest.raises(InputError, match="starts no cluster"):
-            Cluster(given, 1, 1, 1.0)
+            Cluster(given)
 
 
 def test_without_ray_the_error_names_the_extra(monkeypatch):
@@ -271,5 +271,5 @@ def test_without_ray_the_error_names_the_extra(monkeypatch):
     monkeypatch.delenv("RAY_ADDRESS", raising=False)
     monkeypatch.setenv("RAY_USAGE_STATS_ENABLED", "1")
     with pytest.raises(ResourceError, match=r"trivet\[cluster\]"):
-        Cluster("auto", 1, 1, 1.0)
+        Cluster("auto")
     assert os.environ["RAY_USAGE_STATS_ENABLED"] == "0"

@@ -34,48 +34,68 @@ _GRUDGE = 600
 class Cluster:
     """Joins the cluster whose head is at `address`. Then `generator` puts a model on it."""
 
-    def __init__(self, address: str, replicas: int | None, models: int, patience: float) -> None:
+    def __init__(
+        self,
+        address: str,
+        *,
+        models: int = 1,
+        replicas: int | None = None,
+        threads: int | None = None,
+        patience: float = 60.0,
+    ) -> None:
         """Each of the `models` gets so many `replicas`: by default one for each node with CPUs."""
-        self.ray = _joined(address)
-        nodes = self._nodes()
-        self._replicas = replicas or max(sum(node.cpus > 0 for node in nodes), 1)
-        free = int(self.ray.available_resources().get("CPU", 0))
-        self._threads_for = partial(threads_for, nodes, free, self._replicas * models)
+        self._ray = _joined(address)
+        self._replicas = replicas or max(sum(node.cpus > 0 for node in self._nodes()), 1)
+        self._threads = self._room(self._replicas * models, threads)
         self._patience = patience
         self._actors: list[_Actor] = []
         self._lock = threading.Lock()
 
     def generator(self, source: str, options: Mapping[str, Any]) -> Fleet:
         """`options` are those of `LLM`. Only the tokenizer and the template are loaded here."""
-        options = dict(options)
-        threads = options["threads"] = self._threads_for(options.get("threads"))
+        options = {**options, "threads": self._threads}
         checkpoint = opened(source)
         tokenizer = tokenizer_of(checkpoint)
         chat = Chat(checkpoint, tokenizer, options.pop("chat_template", None))
         if options.get("draft") not in (None, "lookup"):
             options["draft"] = _anywhere(options["draft"])
         own = {name: options[name] for name in ("max_queue", "prefix_cache") if name in options}
-        launch = partial(self._launch, _anywhere(source), options, threads)
+        launch = partial(self._launch, _anywhere(source), options)
         return Fleet(launch, self._replicas, tokenizer, chat, patience=self._patience, **own)
 
+    def _room(self, replicas: int, threads: int | None) -> int:
+        """Ray is a moment late with the CPUs that a server before this one gave back."""
+
+        def now() -> int:
+            free = int(self._ray.available_resources().get("CPU", 0))
+            return threads_for(self._nodes(), free, replicas, threads)
+
+        nodes, deadline = self._nodes(), time.monotonic() + _REACH
+        threads_for(nodes, sum(node.cpus for node in nodes), replicas, threads)
+        while time.monotonic() < deadline:
+            with suppress(ResourceError):
+                return now()
+            time.sleep(0.25)
+        return now()
+
     def _nodes(self) -> list[Node]:
-        alive = [node for node in self.ray.nodes() if node["Alive"]]
+        alive = [node for node in self._ray.nodes() if node["Alive"]]
         return [Node(node["NodeID"], int(node["Resources"].get("CPU", 0))) for node in alive]
 
-    def _launch(self, source: str, options: Mapping[str, Any], threads: int) -> _Actor:
+    def _launch(self, source: str, options: Mapping[str, Any]) -> _Actor:
         from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
         with self._lock:
-            lately = time.monotonic() - _GRUDGE
+            threads, lately = self._threads, time.monotonic() - _GRUDGE
             self._actors = [x for x in self._actors if not x.stopped or x.failed > lately]
             ours = Counter(actor.node for actor in self._actors if not actor.stopped)
             failed = {actor.node: actor.failed - lately for actor in self._actors if actor.stopped}
             if (node := best_node(self._nodes(), ours, failed, threads)) is None:
                 raise ResourceError(f"no node has {threads} CPUs to spare.\nFix: add a node.")
             there = NodeAffinitySchedulingStrategy(node.id, soft=True, _spill_on_unavailable=True)
-            kind = self.ray.remote(num_cpus=threads, max_concurrency=2, max_restarts=0)(Replica)
+            kind = self._ray.remote(num_cpus=threads, max_concurrency=2, max_restarts=0)(Replica)
             handle = kind.options(scheduling_strategy=there).remote()
-            self._actors.append(actor := _Actor(self.ray, handle, node.id, source, options))
+            self._actors.append(actor := _Actor(self._ray, handle, node.id, source, options))
             return actor
 
 
@@ -126,7 +146,7 @@ class _Actor:
             cause, _, fix = str(error).partition("\nFix: ")
             raise ResourceError(
                 f"{self.name} could not load the model: {cause.rstrip('.')}.\n"
-                f"Fix: {fix or 'see its log.'} Each node needs the model at the same path, or the hub."
+                f"Fix: {fix or 'see its log.'} Each node needs the model at one path, or the hub."
             ) from None
         return identity
 

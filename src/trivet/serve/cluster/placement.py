@@ -25,7 +25,7 @@ def threads_for(nodes: Sequence[Node], free: int, replicas: int, wanted: int | N
     if (fit := min(sum(node.cpus // threads for node in nodes), free // threads)) < replicas:
         raise ResourceError(
             f"{replicas} replicas of {threads} CPUs each are asked for, but the cluster has room "
-            f"for {fit}: {free} CPUs are free, and its largest node has {sizes[0]}.\n"
+            f"for {fit}: at most {free} CPUs are free, and its largest node has {sizes[0]}.\n"
             f"Fix: lower --replicas or --threads, or add nodes."
         )
     return threads
