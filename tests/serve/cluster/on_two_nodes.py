@@ -106,6 +106,7 @@ def test_a_node_that_lacks_the_model_is_an_error(address):
     said = refusal(only_here, "--ray", address, "--replicas", 1, cwd=chatbot().parent)
     assert "could not load the model" in said
     assert only_here in said
+    assert "give every node the model" in said
 
 
 def test_a_cluster_that_is_not_there_is_an_error(address):

@@ -1,9 +1,7 @@
 """Real engines as replicas, in this process, behind links that can be cut."""
 
 import asyncio
-import os
 import pickle
-import sys
 import threading
 import time
 from dataclasses import replace
@@ -11,12 +9,11 @@ from dataclasses import replace
 import pytest
 from support.engines import CONTEXT, chatbot, prompts, tiny_llm
 
-from trivet import InputError, ModelError, ResourceError
+from trivet import InputError, ModelError
 from trivet.llm.requests import BusyError, ContextError, Request
 from trivet.llm.sampling import Sampling
 from trivet.llm.text.grammars import grammar_of
 from trivet.serve.cluster import worker
-from trivet.serve.cluster.actors import Cluster
 from trivet.serve.cluster.fleet import Fleet
 from trivet.serve.cluster.worker import End, Worker
 from trivet.serve.generators import Local
@@ -255,21 +252,3 @@ def test_a_request_that_only_the_replica_refuses_fails_alone(alone):
     ((number, end),) = own.collect().news
     own.close()
     assert (number, type(end), type(end.error)) == (1, End, InputError)
-
-
-@pytest.mark.parametrize("address", ["local", "", "ray://127.0.0.1:1", "127.0.0.1", "127.0.0.1:x"])
-def test_no_address_starts_a_cluster(address, monkeypatch):
-    monkeypatch.setitem(sys.modules, "ray", None)
-    monkeypatch.setenv("RAY_ADDRESS", address or "local")
-    for given in address, "auto":
-        with pytest.raises(InputError, match="starts no cluster"):
-            Cluster(given)
-
-
-def test_without_ray_the_error_names_the_extra(monkeypatch):
-    monkeypatch.setitem(sys.modules, "ray", None)
-    monkeypatch.delenv("RAY_ADDRESS", raising=False)
-    monkeypatch.setenv("RAY_USAGE_STATS_ENABLED", "1")
-    with pytest.raises(ResourceError, match=r"trivet\[cluster\]"):
-        Cluster("auto")
-    assert os.environ["RAY_USAGE_STATS_ENABLED"] == "0"

@@ -68,7 +68,7 @@ def test_threads_let_replicas_spread_evenly(cpus, free, replicas, threads):
     ("cpus", "free", "threads", "room"), [((0,), 0, None, 0), ((3, 1), 4, 2, 1), ((4, 4), 1, 1, 1)]
 )
 def test_a_cluster_without_the_cpus_is_an_error(cpus, free, threads, room):
-    with pytest.raises(ResourceError, match=f"room for {room}: at most {free} CPUs are free"):
+    with pytest.raises(ResourceError, match=f"room for {room} of them: it can spare {free}"):
         threads_for(nodes(*cpus), free, 2, threads)
 
 

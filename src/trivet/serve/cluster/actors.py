@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 import os
+import signal
 import socket
 import threading
 import time
@@ -16,7 +17,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
-from trivet.errors import Error, InputError, ResourceError
+from trivet.errors import Error, InputError, ModelError, ResourceError
 from trivet.frontends.checkpoints import opened
 from trivet.llm.chat import Chat
 from trivet.llm.model import LLM
@@ -47,6 +48,9 @@ class Cluster:
         self._ray = _joined(address)
         self._replicas = replicas or max(sum(node.cpus > 0 for node in self._nodes()), 1)
         self._threads = self._room(self._replicas * models, threads)
+        self._kind = self._ray.remote(
+            num_cpus=self._threads, max_concurrency=2, max_restarts=0, enable_task_events=False
+        )(Replica)
         self._patience = patience
         self._actors: list[_Actor] = []
         self._lock = threading.Lock()
@@ -93,8 +97,7 @@ class Cluster:
             if (node := best_node(self._nodes(), ours, failed, threads)) is None:
                 raise ResourceError(f"no node has {threads} CPUs to spare.\nFix: add a node.")
             there = NodeAffinitySchedulingStrategy(node.id, soft=True, _spill_on_unavailable=True)
-            kind = self._ray.remote(num_cpus=threads, max_concurrency=2, max_restarts=0)(Replica)
-            handle = kind.options(scheduling_strategy=there).remote()
+            handle = self._kind.options(scheduling_strategy=there).remote()
             self._actors.append(actor := _Actor(self._ray, handle, node.id, source, options))
             return actor
 
@@ -144,9 +147,11 @@ class _Actor:
             identity: Identity = self._result(self._loaded, _LOAD)
         except Error as error:
             cause, _, fix = str(error).partition("\nFix: ")
+            if isinstance(error, ModelError):
+                fix = f"give every node the model, at the same path. Or else {fix}"
             raise ResourceError(
                 f"{self.name} could not load the model: {cause.rstrip('.')}.\n"
-                f"Fix: {fix or 'see its log.'} Each node needs the model at one path, or the hub."
+                f"Fix: {fix or 'see the logs of Ray on that node.'}"
             ) from None
         return identity
 
@@ -214,6 +219,8 @@ def _joined(address: str) -> Any:
         joined.result(_JOIN)
     except Exception as error:
         raise _unreached(address, _gist(error) or f"no answer in {_JOIN} s") from None
+    with suppress(ValueError, TypeError):  # off the main thread, or with a handler that is native
+        signal.signal(signal.SIGTERM, signal.getsignal(signal.SIGTERM))  # Ray's reports a crash
     return ray
 
 

@@ -6,20 +6,19 @@ import logging
 import threading
 import time
 from collections import Counter, deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, fields
 from queue import SimpleQueue
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING
 
-import trivet
-from trivet.errors import ModelError, ResourceError
 from trivet.llm.admission import Admission
 from trivet.llm.engine import Stats
 from trivet.llm.requests import BusyError, Event, Request
 from trivet.serve.cluster.dispatch import Dispatcher, Member, Ticket
+from trivet.serve.cluster.replicas import Replica, check
 from trivet.serve.cluster.routing import Prefixes
-from trivet.serve.cluster.worker import Identity, Order, Report, spelling
+from trivet.serve.cluster.worker import Identity, Order, spelling
 from trivet.serve.failures import Failure
 from trivet.serve.generators import Inbox, Stream
 
@@ -33,23 +32,6 @@ _COUNTS = _FIGURES[_FIGURES.index("steps") :]
 """They never fall, so those of the dead are kept."""
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.25, 30.0
 """Seconds between tries to start a replica."""
-
-
-class Replica(Protocol):
-    """A `Worker` somewhere. Every call ends in bounded time, and raises only if it is lost."""
-
-    @property
-    def name(self) -> str: ...
-
-    def identity(self) -> Identity:
-        """Waits until it has loaded the model."""
-
-    def send(self, orders: Sequence[Order]) -> None: ...
-
-    def collect(self) -> Report: ...
-
-    def stop(self) -> None:
-        """Has the other calls raise soon. It never raises, and may be called again."""
 
 
 @dataclass(frozen=True)
@@ -90,11 +72,8 @@ class Fleet:
         self._launch, self._count, self._max_queue = launch, count, max_queue
         self._prefix_cache, self._patience = prefix_cache, patience
         self._spelling = spelling(tokenizer)
-        self._dispatcher, self._lock, self._closed = (
-            Dispatcher(),
-            threading.Lock(),
-            threading.Event(),
-        )
+        self._dispatcher = Dispatcher()
+        self._lock, self._closed = threading.Lock(), threading.Event()
         self._filled: set[Inbox] = set()
         self._deadlines: deque[tuple[float, Ticket]] = deque()
         """Empty while any replica is alive."""
@@ -192,27 +171,8 @@ class Fleet:
         identities = [replica.identity() for replica in self._replicas]
         self._model = min(identities, key=lambda each: each.budget.capacity)
         for replica, identity in zip(self._replicas, identities, strict=True):
-            self._check(replica, identity)
+            check(replica, identity, self._model, self._spelling)
         return identities
-
-    def _check(self, replica: Replica, its: Identity) -> None:
-        model = self._model
-        for what, found, wanted, whose in (
-            ("version of trivet", its.version, trivet.__version__, "the server's"),
-            ("fingerprint", its.fingerprint, model.fingerprint, "another replica's"),
-            ("hash of the tokenizer", its.spelling, self._spelling, "the server's"),
-            ("context", its.budget.context, model.budget.context, "another replica's"),
-        ):
-            if found != wanted:
-                raise ModelError(
-                    f"{replica.name} is refused: its {what} is {found}, but {whose} is {wanted}.\n"
-                    f"Fix: put the same trivet and the same model files on every node."
-                )
-        if its.budget.capacity < model.budget.capacity:
-            raise ResourceError(
-                f"{replica.name} is refused: its KV cache holds {its.budget.capacity:,} tokens, "
-                f"but a request may have {model.budget.capacity:,}.\nFix: lower the context."
-            )
 
     def _join(self, identity: Identity) -> tuple[Member, SimpleQueue[Order | None]]:
         orders: SimpleQueue[Order | None] = SimpleQueue()
@@ -272,7 +232,7 @@ class Fleet:
             self._totals["lost"] += (unplanned := not self._closed.is_set())
         replica.stop()
         if unplanned:
-            _log.warning("%s is lost, and had %d requests: %s", replica.name, moved, error)
+            _log.warning("%s is lost (requests on it: %d): %s", replica.name, moved, error)
 
     def _replace(self, slot: int) -> Identity | None:
         """Tries until it has a replica, or the fleet is closed."""
@@ -282,7 +242,7 @@ class Fleet:
                 replica = self._replicas[slot] = self._launch()
                 if self._closed.is_set():  # too early to see this one
                     replica.stop()
-                self._check(replica, identity := replica.identity())
+                check(replica, identity := replica.identity(), self._model, self._spelling)
             except Exception as error:
                 self._replicas[slot].stop()
                 if not self._closed.is_set():

@@ -24,8 +24,8 @@ def threads_for(nodes: Sequence[Node], free: int, replicas: int, wanted: int | N
     threads = wanted or max(even, 1)
     if (fit := min(sum(node.cpus // threads for node in nodes), free // threads)) < replicas:
         raise ResourceError(
-            f"{replicas} replicas of {threads} CPUs each are asked for, but the cluster has room "
-            f"for {fit}: at most {free} CPUs are free, and its largest node has {sizes[0]}.\n"
+            f"the replicas need {replicas} x {threads} CPUs, but the cluster has room for {fit} of "
+            f"them: it can spare {free} CPUs, and its largest node has {sizes[0]}.\n"
             f"Fix: lower --replicas or --threads, or add nodes."
         )
     return threads
