@@ -188,7 +188,7 @@ def throughput(client: Client, llm: trivet.LLM, streams: int, tokens: int) -> tu
 
 def _report_soak(args: argparse.Namespace) -> list[str]:
     # A cache that is too small for all streams fills early, and has some preempted.
-    with serving(args.model, "--cache-tokens", str(48 * args.streams)) as client:
+    with serving(args.model, "--cache-tokens", str(max(24 * args.streams, 256))) as client:
         result = soak(client, requests(32, 64), args.streams, args.seconds)
     counts = result.outcomes["equal"], result.outcomes["left"]
     names = "trivet_engine_preemptions_total", "5xx", "trivet_kv_pages_used"

@@ -2,7 +2,9 @@
 
 import gzip
 import json
+import re
 import struct
+from pathlib import Path
 
 import ml_dtypes
 import numpy as np
@@ -11,7 +13,7 @@ import pytest
 import tosa_models
 import tritonclient.http as triton
 from onnx_models import normal, parse
-from support.engines import shared_cache
+from support.engines import chatbot, shared_cache
 from support.servers import serving
 from tritonclient.utils import InferenceServerException, np_to_triton_dtype
 
@@ -36,6 +38,7 @@ GRAPHS = {
             t = Tanh(x)
             y = Mul(row, t)
         }""",
+    "model": "(float[n, 2] x) => (float[n, 2] y) { y = Neg(x) }",
     "echo": "({}) => ({}) {{ {} }}".format(
         ", ".join(f"{x}[n] in_{x}" for x in TYPES),
         ", ".join(f"{x}[n] out_{x}" for x in TYPES),
@@ -60,8 +63,8 @@ def folder(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def server(folder):
-    files = [folder / name for name in ("echo.onnx", "total.tosa", "narrow.tosa")]
-    with serving(f"team/look={folder / 'look.onnx'}", *files) as server:
+    files = [folder / name for name in ("echo.onnx", "total.tosa", "narrow.tosa", "model.onnx")]
+    with serving(f"bot={chatbot()}", f"team/look={folder / 'look.onnx'}", *files) as server:
         yield server
     assert server.process.returncode == 0
 
@@ -93,9 +96,18 @@ def test_health_and_metadata(client):
     last = {"name": "out_string", "data_type": "TYPE_STRING", "dims": [-1]}
     assert client.get_model_config("echo")["output"][-1] == last
     names = [model["name"] for model in client.get_model_repository_index()]
-    assert names == ["team/look", "echo", "total", "narrow"]
+    assert names == ["team/look", "echo", "total", "narrow", "model"]
     with pytest.raises(InferenceServerException, match=r"(?s)404.*'absent' is not served.*req_"):
         client.get_model_metadata("absent")
+
+
+def test_the_manuals_examples_run(server, capsys):
+    page = (Path(__file__).parents[3] / "docs" / "serving.md").read_text(encoding="utf-8")
+    for example in re.findall(r"```python\n(.*?)```", page, re.DOTALL):
+        if "127.0.0.1:8000" in example:
+            exec(example.replace("127.0.0.1:8000", f"127.0.0.1:{server.port}"), {})
+    streamed, _, inferred = capsys.readouterr().out.rpartition("[[")
+    assert streamed and inferred == "-1. -1.]]\n"
 
 
 def test_no_request_loads_a_model_or_maps_memory(client):
