@@ -170,15 +170,17 @@ def test_past_the_queue_comes_429_and_those_who_leave_free_everything(server):
     with ExitStack() as stack:
         for stream, body in (False, LONG), (True, LONG), (False, LONG | {"n": 1}):
             stack.enter_context(closing(server.send("POST", COMPLETE, body | {"stream": stream})))
-            eventually(lambda: server.metrics()["trivet_engine_queued_requests"])
+            eventually(lambda: server.metrics()["trivet_engine_queued_requests"] > 32)
         eventually(lambda: server.metrics()["trivet_queue_requests"] == QUEUE)
         reply = server.request("POST", COMPLETE, SHORT)
         assert error_of(reply, 429) and reply.headers["retry-after"] == "1"
         assert server.request("POST", COUNT, asking(1)).status == 429
         assert server.request("GET", "/ready").status == 200
+    eventually(
+        lambda: server.metrics(route=COMPLETE, status="499").get("trivet_requests_total") == 3
+    )
     eventually(lambda: not server.metrics()["trivet_engine_queued_requests"])
     assert server.metrics()["trivet_generated_tokens_total"] - before < 64 * 250
-    assert server.metrics(route=COMPLETE, status="499")["trivet_requests_total"] == 3
 
 
 def test_metrics_count_tokens_and_take_no_label_from_a_client(server):
@@ -201,7 +203,7 @@ def test_sigterm_fails_readiness_then_finishes_answers_and_a_second_cuts_the_res
         for count, call in enumerate([(COMPLETE, LONG), (COMPLETE, SHORT), (COUNT, FOREVER)], 1):
             calls.append(stack.enter_context(closing(server.send("POST", *call))))
             eventually(lambda n=count: server.metrics()["trivet_queue_requests"] == n)
-            eventually(lambda: server.metrics()["trivet_engine_queued_requests"])
+            eventually(lambda: server.metrics()["trivet_engine_queued_requests"] > 32)
         server.process.send_signal(signal.SIGTERM)
         eventually(lambda: server.request("GET", "/ready").status == 503)
         assert server.request("GET", "/v2/health/ready").status == 503
