@@ -1,6 +1,7 @@
 """Real servers on a real Ray cluster. `test_actors.py` runs this file, sealed from the network."""
 
 import os
+import shutil
 import signal
 import socket
 import subprocess
@@ -39,7 +40,7 @@ def refusal(*arguments, **options):
     return ran.stderr
 
 
-def test_killing_a_replica_under_load_loses_no_request_and_changes_no_answer(address):
+def test_killing_a_replica_under_load_loses_no_request_and_changes_no_answer(address, tmp_path):
     asked, options = prompts(8), {"max_tokens": 150, "temperature": 0.9, "seed": 3}
     options |= {"logit_bias": {2: -100}}
     llm = tiny_llm()
@@ -58,7 +59,8 @@ def test_killing_a_replica_under_load_loses_no_request_and_changes_no_answer(add
             assert ("".join(piece.text for piece in pieces), logprobs) == alone[n]
             answered.append(n)
 
-    with serving(f"bot={chatbot()}", "--ray", address, "--replicas", 2) as server:
+    model = shutil.copytree(chatbot(), tmp_path / "model")
+    with serving(f"bot={model}", "--ray", address, "--replicas", 2) as server:
         client = openai.OpenAI(base_url=f"{server.url}/v1", api_key="none", max_retries=0)
         before = replicas()
         assert len(set(before.values())) == 2, "they are not on two nodes"
@@ -77,9 +79,11 @@ def test_killing_a_replica_under_load_loses_no_request_and_changes_no_answer(add
         eventually(lambda: server.metrics()["trivet_replicas"] == 2)
         assert set(replicas().values()) == set(before.values())
 
+        away = model.rename(tmp_path / "away")  # so that no replacement comes before it is missed
         for process in replicas():
             os.kill(process, signal.SIGKILL)
         eventually(lambda: server.request("GET", "/ready").status == 503)
+        away.rename(model)
         late = client.completions.create(model="bot", prompt=asked[0], **options)
         assert (late.choices[0].text, late.system_fingerprint) == (alone[0][0], llm.fingerprint)
         assert server.request("GET", "/ready").status == 200
