@@ -9,6 +9,7 @@ from support.vocabularies import babble, byte_level, checkpoint, sentence_piece
 import trivet
 from trivet.llm.chat import Chat
 from trivet.llm.sampling import Sampling
+from trivet.llm.text.calls import HERMES
 
 HELLO = {"role": "user", "content": "Hello"}
 UNITS = {"type": "object", "properties": {"unit": {"enum": ["c", "f"]}}, "required": ["unit"]}
@@ -141,6 +142,42 @@ def test_required_allows_each_tool_and_parallel_calls_if_asked():
     calls = {x["function"]["name"]: x["function"] for reply in replies for x in reply.tool_calls}
     assert calls.keys() == {"heat", 'a "clock"'} and calls['a "clock"']["arguments"] == "{}"
     assert max(len(reply.tool_calls) for reply in replies) > 1
+
+
+STRICT = [{"type": "function", "function": TOOLS[0]["function"] | {"strict": True}}, TOOLS[1]]
+
+
+@pytest.mark.parametrize("made", [byte_level, sentence_piece])
+@pytest.mark.parametrize("start", FAMILIES)
+def test_a_strict_tool_follows_its_schema_once_the_model_begins_a_call(start, made):
+    talk = chat(FAMILIES[start], tokenizer=made())
+    prepared = talk.prepare([HELLO], STRICT[:1], parallel_tool_calls=False)
+    before, opener = ("", "{") if start == "{" else ("Wait.", start[:12].rstrip())
+    _, reply = forced(prepared, made(), before + opener)
+    (call,) = reply.tool_calls
+    assert reply.content == before
+    assert json.loads(call["function"]["arguments"]) in ({"unit": "c"}, {"unit": "f"})
+
+
+@pytest.mark.parametrize(
+    ("text", "calls"),
+    [
+        ("", 0),
+        ("Just é words, <tool and\n<think>.", 0),
+        ('{"name": "heat", "arguments": {"unit": "k"}}', 0),
+        ("<think>Say <tool_call>?</think>\n\nNo.", 0),
+        (
+            "<think>a</think>\n\n" + "\n".join([HERMES.written('a "clock"', {"b": 1})] * 2),
+            2,
+        ),
+    ],
+)
+def test_strict_tools_leave_all_else_free(text, calls):
+    prepared, tokenizer = chat(THINKER).prepare([HELLO], STRICT), byte_level()
+    tokens = [*tokenizer.encode(text, False), *sorted(tokenizer.ends)[:1]]
+    assert babble(Sampling(grammar=prepared.grammar), tokenizer, tokens) == tokens
+    parser = prepared.parser()
+    assert len((parser.push(text) + parser.finish()).tool_calls) == calls
 
 
 def test_a_template_with_tools_gets_them_and_parsed_arguments():

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -63,18 +63,20 @@ class Chat:
         given |= {"messages": conversation, "tools": listed}
         text = template.render(self._variables | with_texts(given, self._tokenizer.quoted))
         prompt_ids, thinking = self._tokenizer.encode(text, False), self._thinking(template, text)
-        grammar = None
-        if forced or response_format is not None:
-            from trivet.llm.text.forcing import reply_grammar
+        grammar, syntax = None, dialect.syntax
+        if allowed or response_format is not None:
+            from trivet.llm.text import forcing
             from trivet.llm.text.grammars import format_part
 
             if (answer := format_part(response_format)) or forced:
                 answer, several = None if forced else answer, bool(parallel_tool_calls)
-                grammar = reply_grammar(thinking, answer, dialect.syntax, allowed, several)
+                grammar = forcing.reply_grammar(thinking, answer, syntax, allowed, several)
+            elif any(map(forcing.is_strict, allowed.values())):
+                several = parallel_tool_calls is not False
+                grammar = forcing.watching_grammar(thinking, syntax, allowed, several)
+                syntax = replace(syntax, bare=not syntax.opener)  # only what was held is a call
         most = 1 if parallel_tool_calls is False else None
-        calling = (
-            Calling(dialect.syntax, {*allowed}, call_id(prompt_ids), most) if allowed else None
-        )
+        calling = Calling(syntax, {*allowed}, call_id(prompt_ids), most) if allowed else None
         return Prepared(prompt_ids, grammar, partial(Parser, thinking, calling))
 
     def __getstate__(self) -> dict[str, Any]:

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import os
 import threading
+from collections.abc import Callable
+from functools import lru_cache, partial
 from typing import TYPE_CHECKING
 from weakref import WeakKeyDictionary, proxy
 
@@ -20,7 +22,9 @@ if TYPE_CHECKING:
     from trivet.ir.dtypes import Array
     from trivet.llm.text import Tokenizer
 
-_TRIES = WeakKeyDictionary["Tokenizer", dict[int, LLTokenizer]]()
+_COMPILERS = WeakKeyDictionary["Tokenizer", dict[int, Callable[[str], LLMatcher]]]()
+_KEPT = 4
+"""Compiled grammars. One can take seconds, and the choices of a request all have the same."""
 _TERSE = LLParserLimits(verbose_errors=False)
 _building = threading.Lock()
 _PENALTIES = np.where(np.arange(256)[:, None] >> np.arange(8) & 1, 0, -np.inf).astype(np.float32)
@@ -41,10 +45,12 @@ class Constraint:
         if not tokenizer.size:
             raise tokenizer.lack()
         with _building:
-            tries = _TRIES.setdefault(tokenizer, {})
-            if vocabulary not in tries:
-                tries[vocabulary] = _Vocabulary(tokenizer, vocabulary).trie()
-        self._matcher = LLMatcher(tries[vocabulary], grammar, log_level=0, limits=_TERSE)
+            compilers = _COMPILERS.setdefault(tokenizer, {})
+            if vocabulary not in compilers:
+                trie = _Vocabulary(tokenizer, vocabulary).trie()
+                compiled = partial(LLMatcher, trie, log_level=0, limits=_TERSE)
+                compilers[vocabulary] = lru_cache(_KEPT)(compiled)
+        self._matcher = compilers[vocabulary](grammar).deep_copy()
         if self._matcher.is_error():
             raise refusal("the grammar", self._matcher.get_error())
 
