@@ -191,8 +191,8 @@ def _report_soak(args: argparse.Namespace) -> list[str]:
     with serving(args.model, "--cache-tokens", str(max(24 * args.streams, 256))) as client:
         result = soak(client, requests(32, 64), args.streams, args.seconds)
     counts = result.outcomes["equal"], result.outcomes["left"]
-    names = "5xx", "trivet_kv_pages_used"
-    print(header("Equal", "Left", "5xx", "Pages held", "MB over time"))
+    names = "5xx", "trivet_engine_preemptions_total", "trivet_kv_pages_used"
+    print(header("Equal", "Left", "5xx", "Preempted", "Pages held", "MB over time"))
     sizes = ", ".join(f"{size:.0f}" for size in result.megabytes)
     print(row(*counts, *(int(result.metrics[name]) for name in names), sizes), end="\n\n")
     return result.faults

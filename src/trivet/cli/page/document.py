@@ -144,7 +144,7 @@ def _providers(steps: Sequence[Row]) -> Iterator[Content]:
         alike.setdefault(key, (row.step, []))[1].append(row)
     by_provider = defaultdict(list)
     for step, rows in sorted(alike.values(), key=lambda pair: -len(pair[1])):
-        said = [
+        said: list[tuple[str, Content]] = [
             (
                 "chosen for",
                 [tag("b", rows[0].kind), f", in step{'s' * (len(rows) > 1)} ", links(rows)],
