@@ -86,6 +86,24 @@ def test_all_but_the_probes_need_the_key(server, given):
         assert server.request("GET", path, None, headers).status == 200
 
 
+def test_head_is_get_without_the_body(server):
+    for path in "/health", "/v2/health/ready", "/v1/models", "/v2/models/count":
+        got, asked = (server.request(method, path) for method in ("GET", "HEAD"))
+        assert (asked.status, asked.headers["content-length"]) == (200, str(len(got.body)))
+    with server.connect() as connection, connection.makefile("rb") as file:
+        connection.sendall(b"HEAD /ready HTTP/1.1\r\nHost: x\r\nConnection: close\r\n\r\n")
+        assert file.read().endswith(b"\r\n\r\n")
+
+
+def test_a_model_given_no_name_is_also_known_as_it_was_typed(server, graphs):
+    assert server.request("GET", f"/v1/models/{graphs[0]}").json()["id"] == "count"
+
+
+def test_large_tensors_go_both_ways_as_json(server):
+    body = json.dumps(asking(20_000, [1]) | {"parameters": {"unused": [0.5, 1] * 20_000}})
+    assert server.request("POST", FILL, body).json()["outputs"][0]["data"] == [0] * 20_000
+
+
 def test_there_are_no_pages_and_no_files(server, graphs):
     for path in "/", "/docs", "/redoc", "/openapi.json", f"/..{graphs[0]}":
         error_of(server.request("GET", path), 404)
@@ -107,6 +125,7 @@ def test_there_are_no_pages_and_no_files(server, graphs):
         (b'{"a": "\\\\", "b":' + b"[" * 100_000, None, 400, "body"),
         (b'{"temperature": NaN}', None, 400, "temperature"),
         (b'{"stop": ["a", "\\ud800"]}', None, 400, "stop[1]"),
+        (b'{"a":[' + b'"",' * (1 << 18) + b"0]}", None, 413, "body"),
         (bytes(BODY + 1), None, 413, "body"),
         ([bytes(BODY // 2)] * 9, None, 413, "body"),
         (gzip.compress(bytes(8 * BODY), 1), "gzip", 413, "body"),
@@ -115,7 +134,7 @@ def test_there_are_no_pages_and_no_files(server, graphs):
         (b"{}", "gzip", 400, "Content-Encoding"),
         (b"{}", "br", 415, "Content-Encoding"),
     ],
-    ids=range(16),
+    ids=range(17),
 )
 def test_a_bad_body_is_refused(server, body, encoding, status, param):
     headers = {"Connection": "close"} | ({"Content-Encoding": encoding} if encoding else {})

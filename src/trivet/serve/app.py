@@ -30,12 +30,12 @@ def application(service: Service) -> FastAPI:
     return app
 
 
-@_router.api_route("/health", methods=["GET", "HEAD"])
+@_router.get("/health")
 async def _health() -> Response:
     return JSONResponse({"status": "ok"})
 
 
-@_router.api_route("/ready", methods=["GET", "HEAD"])
+@_router.get("/ready")
 async def _ready(request: Request) -> Response:
     service_of(request).check_ready()
     return JSONResponse({"status": "ready"})

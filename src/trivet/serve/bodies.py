@@ -21,6 +21,11 @@ from trivet.serve.service import service_of
 
 _SMALL = 64 << 10
 """Bytes that take less time to parse than to hand to a thread."""
+_PAUSING: dict[str, Any] = {
+    "parse_int": lambda text: int(text),
+    "parse_float": lambda text: float(text),
+}
+"""The parser holds the GIL except in a function of Python's. Other values are limited instead."""
 _SLOWEST = 50_000
 """Bytes a second. A body that trickles in more slowly runs out of time."""
 WINDOWS = {"gzip": 16 + zlib.MAX_WBITS, "x-gzip": 16 + zlib.MAX_WBITS, "deflate": zlib.MAX_WBITS}
@@ -74,8 +79,9 @@ def parsed(body: bytes, limits: Limits, *, finite: bool = True) -> dict[str, Any
         constants.add(word)
         return float(word)
 
+    hooks = _PAUSING if len(body) > _SMALL else {}
     try:
-        document = json.loads(body.decode("utf-8-sig"), parse_constant=constant)
+        document = json.loads(body.decode("utf-8-sig"), parse_constant=constant, **hooks)
     except (json.JSONDecodeError, UnicodeError) as error:
         raise Failure(400, f"the body is not JSON in UTF-8: {error}.", "body") from None
     except ValueError:
@@ -139,6 +145,7 @@ def _check_structure(body: bytes, limits: Limits) -> None:
     brackets = marks[outside & ~commas]
     for count, most, what in (
         (len(brackets) // 2, limits.containers, "arrays and objects"),
+        (np.count_nonzero(quotes) // 2, limits.strings, "strings and keys"),
         (np.count_nonzero(outside & commas), limits.elements, "values"),
     ):
         if count > most:

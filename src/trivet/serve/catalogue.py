@@ -6,7 +6,7 @@ import asyncio
 import re
 import reprlib
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, ParamSpec, TypeVar
 
@@ -34,6 +34,7 @@ class Served:
         self.name, self.kind, self.model = name, kind, model
         self.created = int(time.time())
         self._workers = ThreadPoolExecutor(_WORKERS, "trivet-serve")
+        self._aside = ThreadPoolExecutor(_WORKERS, "trivet-serve-aside")
         self.calls: set[Future[Any]] = set()
         """Those that wait or run."""
 
@@ -43,12 +44,20 @@ class Served:
 
     async def call(self, function: Callable[_P, _T], /, *args: _P.args, **kwargs: _P.kwargs) -> _T:
         """Runs it off the event loop. If the caller is cancelled before its turn, it never runs."""
-        self.calls.add(future := self._workers.submit(function, *args, **kwargs))
+        return await self._result(self._workers.submit(function, *args, **kwargs))
+
+    async def call_aside(self, function: Callable[..., _T], /, *args: object) -> _T:
+        """For what may take seconds, on threads that no `call` waits for."""
+        return await self._result(self._aside.submit(function, *args))
+
+    async def _result(self, future: Future[_T]) -> _T:
+        self.calls.add(future)
         future.add_done_callback(self.calls.discard)
         return await asyncio.wrap_future(future)
 
     def close(self) -> None:
-        self._workers.shutdown(wait=False, cancel_futures=True)
+        for threads in self._workers, self._aside:
+            threads.shutdown(wait=False, cancel_futures=True)
         if self.kind == "decoder":
             self.model.close()
 
@@ -56,8 +65,11 @@ class Served:
 class Catalogue:
     """`private` has the paths that no client is to learn, nor any path under them."""
 
-    def __init__(self, models: Iterable[Served], private: Iterable[str] = ()) -> None:
+    def __init__(
+        self, models: Iterable[Served], private: Iterable[str] = (), aliases: Mapping[str, str] = {}
+    ) -> None:
         self._models = {served.name: served for served in models}
+        self._known = {alias: self._models[name] for alias, name in aliases.items()} | self._models
         roots = "|".join(re.escape(path) for path in private if path.strip("/")) or "(?!)"
         self._paths = re.compile(rf"(?<![\w.-])(?:{roots})(?![\w-])(?:[^\s'\"]*[\w/])?")
 
@@ -65,7 +77,7 @@ class Catalogue:
         return iter(self._models.values())
 
     def find(self, name: str, kind: Kind | None = None) -> Served:
-        if (served := self._models.get(name)) is None:
+        if (served := self._known.get(name)) is None:
             fitting = ", ".join(repr(x.name) for x in self if kind in (None, x.kind))
             fix = f"use one of {fitting}" if fitting else "serve a model of this kind"
             message = f"the model {reprlib.repr(name)} is not served here.\nFix: {fix}."

@@ -42,7 +42,7 @@ class Door:
         except Exception as error:
             await visit.refuse(error, self._service.limits.patience)
         finally:
-            route = getattr(scope.get("route"), "path", "other")
+            route = getattr(visit.scope.get("route"), "path", "other")
             self._service.metrics.answered(route, visit.status, time.perf_counter() - start)
 
     async def _admit(self, visit: _Visit) -> None:
@@ -101,6 +101,8 @@ class _Visit:
         """Runs the route, for as long as the client is there."""
         inbox: asyncio.Queue[Message] = asyncio.Queue()
         inbox.put_nowait({"type": "http.request", "body": body})
+        if self.scope["method"] == "HEAD":  # uvicorn keeps the first scope, and so sends no body
+            self.scope = {**self.scope, "method": "GET"}
         route = asyncio.ensure_future(app(self.scope, inbox.get, self.send))
         watch = asyncio.create_task(self._watch(route))
         try:

@@ -10,10 +10,16 @@ class Limits:
     body: int = 32 << 20
     """Bytes of a body, as it is sent and when it is inflated."""
     nesting: int = 64
-    containers: int = 1 << 20
+    containers: int = 1 << 19
     """Arrays and objects in a body. Each takes 3 bytes to send, and about 70 to hold."""
+    strings: int = 1 << 18
+    """In a body, with its keys. Nothing else runs while they are parsed."""
     schema: int = 64 << 10
-    """Bytes of JSON in a response format, and in all tools together."""
+    """Characters of JSON in a response format, and in all tools together."""
+    properties: int = 1024
+    """In those. The time to compile, and for the engine to take a step, grows with the square."""
+    patterns: int = 16
+    """Keys of `patternProperties`, likewise."""
     choices: int = 128
     """Answers to one request."""
     inputs: int = 2048

@@ -76,6 +76,8 @@ class Spec(NamedTuple):
     name: str
     source: str
     """A path is absolute, which is how it is known again in a message."""
+    alias: str | None = None
+    """The argument as it was typed, if it gave no name."""
 
 
 def specs(arguments: Iterable[str]) -> list[Spec]:
@@ -99,10 +101,11 @@ def load(models: Sequence[Spec], options: Options, generator: Factory = local) -
     kinds = [kind_of(spec.source) for spec in models]
     with ExitStack() as undo:
         loaded = []
-        for (name, source), kind in zip(models, kinds, strict=True):
+        for (name, source, _), kind in zip(models, kinds, strict=True):
             loaded.append(Served(name, kind, _model(source, kind, options.of(kind), generator)))
             undo.callback(loaded[-1].close)
-        catalogue = Catalogue(loaded, _private(models, options))
+        aliases = {spec.alias: spec.name for spec in models if spec.alias}
+        catalogue = Catalogue(loaded, _private(models, options), aliases)
         undo.pop_all()
     return catalogue
 
@@ -128,7 +131,7 @@ def _spec(argument: str) -> Spec:
             f"{argument!r} is not a model with a name.\n"
             f"Fix: give MODEL or NAME=MODEL, with a name of 1 to {_LONGEST_NAME} characters."
         )
-    return Spec(name, source)
+    return Spec(name, source, None if equals else argument)
 
 
 def _default_name(source: str) -> str:

@@ -2,6 +2,7 @@
 
 import asyncio
 import math
+import threading
 
 import openai
 import pytest
@@ -15,7 +16,8 @@ from trivet.serve.app import application
 from trivet.serve.catalogue import Catalogue, Served
 from trivet.serve.generators import Inbox
 from trivet.serve.limits import Limits
-from trivet.serve.openai.answers import Answers
+from trivet.serve.openai.answers import Answers, started
+from trivet.serve.openai.fields import Fields
 from trivet.serve.service import Service
 
 THINKER = TEMPLATE + (
@@ -142,6 +144,20 @@ def test_an_answer_that_starts_after_its_client_has_left_is_cancelled():
     generator = Scripted()
     asyncio.run(left()).start([None, None], "tools")
     assert (len(generator.requests), generator.cancelled) == (1, 1)
+
+
+def test_no_plain_request_waits_for_grammars_to_compile():
+    async def both():
+        served, release = Served("bot", "decoder", None), threading.Event()
+        slow = [
+            asyncio.create_task(started(served, lambda _: release.wait(60), Fields({"tools": []})))
+            for _ in range(16)
+        ]
+        await asyncio.sleep(0)
+        await started(served, lambda _: release.set(), Fields({}))
+        return await asyncio.gather(*slow)
+
+    assert all(asyncio.run(both()))
 
 
 def test_the_servers_limit_on_tokens_is_a_default_and_a_cap():

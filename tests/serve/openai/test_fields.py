@@ -42,6 +42,10 @@ WRONG = {
         *({"stop": x} for x in ("", [1], ["a"] * 17, LONG)),
         *({"logit_bias": x} for x in ({"a": 1}, {"272": 1}, {"1": 101}, {"1": "x"}, {"-1": 1})),
         *({"response_format": x} for x in ({}, schema({"type": 1}), schema({"title": LONG * 40}))),
+        {"response_format": schema({"properties": {f"p{n}": {} for n in range(1025)}})},
+        {"response_format": schema({"patternProperties": {f"^{n}_": {} for n in range(17)}})},
+        {"response_format": {"type": "grammar", "grammar": "start: %json {}"}},
+        {"tools": [{"name": "f", "strict": True, "parameters": {"type": "array"}}]},
         ({"tools": [{"type": "custom", "custom": {}}]}, "tools[0]"),
         {"tools": [{"name": "f", "parameters": {"type": "array"}}], "tool_choice": "required"},
         {"tool_choice": "required"},
@@ -76,7 +80,7 @@ WRONG = {
         {"previous_response_id": "resp_1"},
         {"background": True},
         {"truncation": "auto"},
-        {"metadata": {"a": 1}},
+        *({"metadata": {"a": x}} for x in (1, LONG * 40)),
     ],
     "embeddings": [
         *({"input": x} for x in ("", [], [1.5], [10**30], [1000], ["a"] * 2049)),
@@ -126,6 +130,15 @@ def test_a_refusal_names_its_field(server, route, changes, param):
 def test_too_many_tokens_have_their_own_code(server, route, changes):
     error = refusal(server, route, changes)
     assert (error["code"], error["param"]) == ("context_length_exceeded", next(iter(changes)))
+
+
+def test_what_other_clients_write_for_a_default_is_taken(server):
+    usual = GOOD["completions"] | {"n": 2, "seed": 1}
+    plain, written = (
+        server.request("POST", "/v1/completions", usual | more).json()["choices"]
+        for more in ({}, {"top_k": -1, "best_of": 1, "stop": [], "unknown": None})
+    )
+    assert written == plain
 
 
 def test_a_number_too_large_for_a_float_is_refused(server):

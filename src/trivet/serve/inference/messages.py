@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import reprlib
 import zlib
 from collections.abc import Iterator, Mapping
@@ -16,7 +15,7 @@ from trivet.runtime.executable import TensorSpec
 from trivet.serve import bodies
 from trivet.serve.inference import tensors
 from trivet.serve.inference.metadata import VERSION, Ports
-from trivet.serve.inference.tensors import invalid
+from trivet.serve.inference.tensors import compact, invalid
 from trivet.serve.limits import Limits
 
 _T = TypeVar("_T")
@@ -70,13 +69,13 @@ def written(
         output = {"name": name, "datatype": datatype, "shape": array.shape}
         if binary:
             blocks.append(tensors.as_bytes(array, datatype))
-            outputs.append(output | {"parameters": {"binary_data_size": len(blocks[-1])}})
+            outputs.append(compact(output | {"parameters": {"binary_data_size": len(blocks[-1])}}))
         else:
-            outputs.append(output | {"data": tensors.as_json(array, datatype)})
-    answer = {"model_name": ports.name, "model_version": VERSION, "outputs": outputs}
+            outputs.append(_with(output, "data", tensors.as_json(array, datatype)))
+    answer = {"model_name": ports.name, "model_version": VERSION}
     if inference.id is not None:
         answer["id"] = inference.id
-    head = json.dumps(answer, separators=(",", ":")).encode()
+    head = _with(answer, "outputs", f"[{','.join(outputs)}]").encode()
     body, headers = b"".join([head, *blocks]), {_HEADER: str(len(head))} if blocks else {}
     # Tensors shrink little and slowly, so this is not for a client that lists all it can read.
     if accepted in bodies.WINDOWS:
@@ -85,6 +84,11 @@ def written(
     return Response(
         body, 200, headers, "application/octet-stream" if blocks else "application/json"
     )
+
+
+def _with(members: _Json, key: str, text: str) -> str:
+    """An object whose last member is JSON already."""
+    return f'{compact(members)[:-1]},"{key}":{text}}}'
 
 
 def _feeds(request: _Json, rest: memoryview, ports: Ports) -> dict[str, NDArray[Any]]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import math
 import reprlib
 import struct
@@ -35,6 +36,9 @@ _ELEMENTS: dict[str, tuple[set[type], str]] = {
 }
 _NUMBERS = {int, float}, "a number"
 _LENGTH = struct.Struct("<I")
+_SLICE = 1 << 13
+"""Elements written at a time, since that holds the GIL."""
+compact = json.JSONEncoder(separators=(",", ":")).encode
 
 
 def datatype_of(spec: TensorSpec) -> str | None:
@@ -83,9 +87,11 @@ def narrowed(array: NDArray[Any], dtype: np.dtype[Any], field: str) -> NDArray[A
     return result
 
 
-def as_json(array: NDArray[Any], datatype: str) -> list[Any]:
+def as_json(array: NDArray[Any], datatype: str) -> str:
     dtype = DATATYPES[datatype]
-    return list(array.reshape(-1).astype(dtype if dtype.kind in _ELEMENTS else np.float64).tolist())
+    flat = array.reshape(-1).astype(dtype if dtype.kind in _ELEMENTS else np.float64)
+    slices = (flat[at : at + _SLICE].tolist() for at in range(0, flat.size, _SLICE))
+    return f"[{','.join([compact(part)[1:-1] for part in slices])}]"
 
 
 def as_bytes(array: NDArray[Any], datatype: str) -> bytes:

@@ -4,18 +4,21 @@ from __future__ import annotations
 
 import asyncio
 import re
-from collections.abc import AsyncIterator, Iterable, Iterator, Mapping
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
 
 from trivet.errors import InputError, ResourceError
 from trivet.llm.requests import BusyError, Completion, ContextError, Event, Request
 from trivet.serve.failures import Failure
-from trivet.serve.openai.fields import TOO_LONG, blaming
+from trivet.serve.openai.fields import TOO_LONG, Fields, blaming
 
 if TYPE_CHECKING:
+    from trivet.serve.catalogue import Served
     from trivet.serve.generators import Generator, Stream
 
+_T = TypeVar("_T")
+_SCHEMAS = "response_format", "text", "tools"
 _SUBJECT = re.compile(r"(?:the (?:\w+ of (?=response_format))?)?(\w+)((?:\[\d+\]|\.\w+)*)")
 """What a message of the library's begins with: the argument that is wrong, and where in it."""
 _PARAMS = {name: name for name in ("tools", "tool_choice", "logit_bias", "stop")}
@@ -86,6 +89,12 @@ class Answers:
             stream.cancel()
         for reader in self._readers:
             reader.cancel()
+
+
+async def started(served: Served, start: Callable[..., _T], fields: Fields, *args: object) -> _T:
+    """A grammar can take seconds to compile, and no request without one waits for that."""
+    call = served.call_aside if any(map(fields.has, _SCHEMAS)) else served.call
+    return await call(start, fields, *args)
 
 
 @contextmanager

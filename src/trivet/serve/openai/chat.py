@@ -9,7 +9,7 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from trivet.llm.requests import Completion, Event
-from trivet.serve.openai.answers import Answers
+from trivet.serve.openai.answers import Answers, started
 from trivet.serve.openai.choices import Choices, Names
 from trivet.serve.openai.conversations import Conversation, Params, Reply, template_options
 from trivet.serve.openai.fields import Fields, unsupported, wrong
@@ -35,7 +35,7 @@ _LACKING: dict[str, tuple[object, ...]] = {
 async def complete(request: Request) -> Response:
     fields, served, limits = await addressed(request, "decoder")
     answers = Answers(served.model)
-    choices = await served.call(_start, fields, limits, answers)
+    choices = await started(served, _start, fields, limits, answers)
     return await choices.response(served, answers)
 
 

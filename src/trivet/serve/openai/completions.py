@@ -10,7 +10,7 @@ from starlette.responses import Response
 
 from trivet.llm.requests import Completion, Event, Token
 from trivet.llm.text.grammars import grammar_of
-from trivet.serve.openai.answers import Answers, naming
+from trivet.serve.openai.answers import Answers, naming, started
 from trivet.serve.openai.choices import Choices, Names
 from trivet.serve.openai.fields import Fields, check_schema, check_size, texts, unsupported
 from trivet.serve.openai.logprobs import Columns
@@ -29,7 +29,7 @@ _PARAMS = dict.fromkeys(("response_format", "grammar"), "response_format")
 async def complete(request: Request) -> Response:
     fields, served, limits = await addressed(request, "decoder")
     answers = Answers(served.model)
-    choices = await served.call(_start, fields, limits, answers)
+    choices = await started(served, _start, fields, limits, answers)
     return await choices.response(served, answers)
 
 
@@ -43,9 +43,9 @@ def _start(fields: Fields, limits: Limits, answers: Answers) -> Choices:
         fields, limits, "max_tokens", alternatives=top or 0, usual_length=_USUAL_LENGTH
     )
     check_size("n", len(prompts) * options.choices, limits.choices, "choices for all prompts")
-    check_schema("response_format", form := fields.optional("response_format", dict), limits.schema)
+    check_schema("response_format", form := fields.optional("response_format", dict), limits)
     streamed, usage = fields.flag("stream"), wants_usage(fields)
-    fields.finish(HARMLESS, {"best_of": (options.choices,), "suffix": ("",)})
+    fields.finish(HARMLESS, {"best_of": (1, options.choices), "suffix": ("",)})
     with naming("prompt", options.length_param, _PARAMS):
         grammar = grammar_of(form)
         encoded = (tokenizer.encode(x) if isinstance(x, str) else x for x in prompts)

@@ -14,9 +14,8 @@ from trivet.serve.openai.fields import (
     TOO_LONG,
     Fields,
     blaming,
+    check_json,
     check_schema,
-    check_size,
-    spelled,
     unsupported,
     wrong,
 )
@@ -55,10 +54,10 @@ class Conversation:
         self, answers: Answers, options: Options, limits: Limits, with_logprobs: bool
     ) -> list[Reply]:
         generator, (messages, form) = answers.generator, self.params
-        length = len(spelled(messages, self.messages))
-        check_size(messages, length, limits.text, "characters", TOO_LONG)
-        check_schema("tools", self.tools, limits.schema)
-        check_schema(form, self.format, limits.schema)
+        check_json(messages, self.messages, limits.text, TOO_LONG)
+        check_json("tool_choice", self.tool_choice, limits.schema)
+        check_schema("tools", self.tools, limits)
+        check_schema(form, self.format, limits)
         binding = "tools" if self.format in (None, {"type": "text"}) else form
         own = {"messages": messages, "response_format": form, "grammar": binding}
         with naming(messages, options.length_param, own):
@@ -124,7 +123,7 @@ def template_options(fields: Fields, limits: Limits, effort: str | None, param: 
     """They are data for the server's template, which no request can replace."""
     name = "chat_template_kwargs"
     given = fields.optional(name, dict) or {}
-    check_schema(name, given, limits.schema)
+    check_json(name, given, limits.schema)
     if effort is not None and effort not in _EFFORTS:
         raise unsupported(param, f"it is {effort!r:.40}, and only 'none' and 'medium' can be had")
     with blaming(name):

@@ -44,7 +44,7 @@ def _embedded(fields: Fields, limits: Limits, embedder: Embedder, name: str) -> 
         row.tolist() if as_floats else base64.b64encode(row.astype("<f4").tobytes()).decode()
         for row in vectors
     )
-    data = [{"object": "embedding", "index": n, "embedding": x} for n, x in enumerate(written)]
+    data = ({"object": "embedding", "index": n, "embedding": x} for n, x in enumerate(written))
     usage = dict.fromkeys(("prompt_tokens", "total_tokens"), sum(counts))
     return wire.whole({"object": "list", "model": name, "usage": usage}, data=data)
 

@@ -11,9 +11,11 @@ from typing import Any, TypeVar
 from trivet.errors import InputError
 from trivet.llm.requests import ContextError
 from trivet.serve.failures import Failure
+from trivet.serve.limits import Limits
 
 _T = TypeVar("_T")
 _KINDS = {str: "a string", bool: "true or false", list: "a list", dict: "an object"}
+_pieces = json.JSONEncoder(ensure_ascii=False, allow_nan=False, separators=(",", ":")).iterencode
 TOO_LONG = "context_length_exceeded"
 
 
@@ -103,15 +105,34 @@ def check_size(param: str, size: int, most: int, unit: str, code: str = "limit_e
         raise Failure(400, message, param, code)
 
 
-def check_schema(param: str, given: object, most: int) -> None:
-    check_size(param, len(spelled(param, given).encode()), most, "bytes")
-
-
-def spelled(param: str, given: object) -> str:
+def check_json(param: str, given: object, most: int, code: str = "limit_exceeded") -> None:
+    """It stops at the limit, where `json.dumps` would hold the GIL to the end."""
+    size = 0
     try:
-        return json.dumps(given, ensure_ascii=False, allow_nan=False, separators=(",", ":"))
+        for piece in _pieces(given):
+            if (size := size + len(piece)) > most:
+                message = f"{param} has over {most:,} characters as JSON.\nFix: send fewer."
+                raise Failure(400, message, param, code)
     except ValueError:
         raise wrong(param, given, "only finite numbers") from None
+
+
+def check_schema(param: str, given: object, limits: Limits) -> None:
+    check_json(param, given, limits.schema)
+    for name in "properties", "required":
+        check_size(param, _names(given, name), limits.properties, f"names in {name}")
+    check_size(param, _names(given, "patternProperties"), limits.patterns, "patternProperties")
+    match given:
+        case {"grammar": str(lark)} if "%json" in lark:  # which the counts above cannot see into
+            raise unsupported(param, "a grammar with %json in it")
+
+
+def _names(given: object, keyword: str) -> int:
+    """How many are listed under a keyword, at any depth."""
+    if isinstance(given, dict):
+        own = len(given[keyword]) if isinstance(given.get(keyword), dict | list) else 0
+        return own + _names([*given.values()], keyword)
+    return sum(_names(x, keyword) for x in given) if isinstance(given, list) else 0
 
 
 def texts(fields: Fields, name: str, most: int, longest: int) -> list[str | list[int]]:

@@ -78,7 +78,7 @@ def read_options(
     with blaming("logit_bias"):
         sampling = Sampling(
             temperature=fields.number("temperature", 1, 0, 2),
-            top_k=fields.whole("top_k", 0, 2**31) or 0,
+            top_k=max(fields.whole("top_k", -1, 2**31) or 0, 0),  # others write -1 for all
             top_p=fields.number("top_p", 1, 0, 1),
             min_p=fields.number("min_p", 0, 0, 1),
             presence_penalty=fields.number("presence_penalty", 0, -2, 2),

@@ -11,9 +11,9 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from trivet.serve.openai import items, wire
-from trivet.serve.openai.answers import Answers
+from trivet.serve.openai.answers import Answers, started
 from trivet.serve.openai.conversations import Conversation, Params, template_options
-from trivet.serve.openai.fields import Fields, wrong
+from trivet.serve.openai.fields import TOO_LONG, Fields, check_json, wrong
 from trivet.serve.openai.models import addressed
 from trivet.serve.openai.options import HARMLESS, MOST_ALTERNATIVES, read_options
 from trivet.serve.openai.output import Output
@@ -38,7 +38,7 @@ _LACKING: dict[str, tuple[object, ...]] = {
 async def respond(request: Request) -> Response:
     fields, served, limits = await addressed(request, "decoder")
     answers, streamed = Answers(served.model), fields.flag("stream")
-    output = await served.call(_start, fields, limits, answers, served.name)
+    output = await started(served, _start, fields, limits, answers, served.name)
     if not streamed:
         return await served.call(_whole, output, *await answers.whole())
     numbers = count()
@@ -50,7 +50,8 @@ async def respond(request: Request) -> Response:
 
 def _start(fields: Fields, limits: Limits, answers: Answers, model: str) -> Output:
     instructions, tools = fields.optional("instructions", str), items.tools_of(fields)
-    messages = items.messages_of(fields.take("input", required=True))
+    check_json("input", given := fields.take("input", required=True), limits.text, TOO_LONG)
+    messages = items.messages_of(given)
     reasoning = fields.section("reasoning")
     effort = reasoning.optional("effort", str)
     reasoning.finish(("summary", "generate_summary", "context"), {"mode": ("standard",)})
@@ -66,7 +67,7 @@ def _start(fields: Fields, limits: Limits, answers: Answers, model: str) -> Outp
     top = fields.whole("top_logprobs", 0, MOST_ALTERNATIVES) or 0
     with_logprobs = "message.output_text.logprobs" in (fields.optional("include", list) or ())
     options = read_options(fields, limits, "max_output_tokens", alternatives=top, several=False)
-    metadata = fields.optional("metadata", dict) or {}
+    check_json("metadata", metadata := fields.optional("metadata", dict) or {}, limits.schema)
     if not all(isinstance(value, str) for value in metadata.values()):
         raise wrong("metadata", metadata, "an object of strings")
     fields.finish(_HARMLESS, _LACKING)
