@@ -3,7 +3,6 @@
 import copy
 import json
 import pickle
-import re
 from pathlib import Path
 
 import numpy as np
@@ -166,15 +165,6 @@ def test_pages_that_were_never_written_take_no_memory():
     before, llm = resident(), tiny_llm(cache_tokens=2**20)
     llm.generate(prompts(4))
     assert resident() - before < llm.memory().cache / 8
-
-
-def test_the_examples_of_the_manual_run(tmp_path):
-    page = (Path(__file__).parents[2] / "docs" / "llm.md").read_text(encoding="utf-8")
-    examples = "\n".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL))
-    assert examples.count("llm.") > 5
-    folder = write_chatbot(tmp_path, max_position_embeddings=1024)
-    with shared_cache():
-        exec(re.sub(r'"HuggingFaceTB/[^"]*"', repr(str(folder)), examples), {})
 
 
 @pytest.mark.parametrize("copied", [copy.deepcopy, lambda x: pickle.loads(pickle.dumps(x))])

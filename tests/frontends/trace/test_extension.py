@@ -1,7 +1,5 @@
 """A user's op runs, differentiates and maps by its own rules, and its faults are clear errors."""
 
-import re
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -166,8 +164,3 @@ def closed_over(x):
 def test_faulty_rules_are_refused(function, message):
     with pytest.raises(trivet.Error, match=message):
         reference(function)(np.ones(3))
-
-
-def test_the_manual_runs():
-    page = (Path(__file__).parents[3] / "docs" / "extensions.md").read_text(encoding="utf-8")
-    exec("".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL)), {})

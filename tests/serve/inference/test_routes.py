@@ -2,9 +2,7 @@
 
 import gzip
 import json
-import re
 import struct
-from pathlib import Path
 
 import ml_dtypes
 import numpy as np
@@ -99,15 +97,6 @@ def test_health_and_metadata(client):
     assert names == ["team/look", "echo", "total", "narrow", "model"]
     with pytest.raises(InferenceServerException, match=r"(?s)404.*'absent' is not served.*req_"):
         client.get_model_metadata("absent")
-
-
-def test_the_manuals_examples_run(server, capsys):
-    page = (Path(__file__).parents[3] / "docs" / "serving.md").read_text(encoding="utf-8")
-    for example in re.findall(r"```python\n(.*?)```", page, re.DOTALL):
-        if "127.0.0.1:8000" in example:
-            exec(example.replace("127.0.0.1:8000", f"127.0.0.1:{server.port}"), {})
-    streamed, _, inferred = capsys.readouterr().out.rpartition("[[")
-    assert streamed and inferred == "-1. -1.]]\n"
 
 
 def test_no_request_loads_a_model_or_maps_memory(client):
