@@ -1,6 +1,7 @@
 """Joining a cluster. Ray stays out of this process: what needs it is sealed from the network."""
 
 import os
+import socket
 import subprocess
 import sys
 from pathlib import Path
@@ -38,6 +39,15 @@ def test_without_ray_the_error_names_the_extra(monkeypatch):
     with pytest.raises(ResourceError, match=r"trivet\[cluster\]"):
         Cluster("auto")
     assert os.environ["RAY_USAGE_STATS_ENABLED"] == "0"
+
+
+def test_a_missing_ray_is_reported_before_a_missing_cluster(monkeypatch):
+    monkeypatch.setitem(sys.modules, "ray", None)
+    monkeypatch.setenv("RAY_USAGE_STATS_ENABLED", "0")
+    with socket.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))
+        with pytest.raises(ResourceError, match=r"trivet\[cluster\]"):
+            Cluster(f"127.0.0.1:{deaf.getsockname()[1]}")
 
 
 def test_the_flags_of_a_cluster_need_one_and_a_language_model(tmp_path, capsys, monkeypatch):

@@ -193,11 +193,6 @@ def _joined(address: str) -> Any:
         address = os.environ.get("RAY_ADDRESS") or address
     head = None if address == "auto" else _head(address)
     os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
-    if head is not None:
-        try:
-            socket.create_connection(head, _REACH).close()
-        except (OSError, UnicodeError) as error:
-            raise _unreached(address, str(error)) from None
     try:
         import ray
     except ImportError as error:
@@ -205,6 +200,11 @@ def _joined(address: str) -> Any:
             f"--ray needs a package that cannot be imported ({error}).\n"
             f"Fix: pip install 'trivet[cluster]'."
         ) from None
+    if head is not None:
+        try:
+            socket.create_connection(head, _REACH).close()
+        except (OSError, UnicodeError) as error:
+            raise _unreached(address, str(error)) from None
 
     def join() -> None:
         try:
