@@ -1,6 +1,5 @@
 """A user's op runs, differentiates and maps by its own rules, and its faults are clear errors."""
 
-
 import numpy as np
 import pytest
 from support.tracing import assert_same, check, check_derivatives, check_mapped, sample
