@@ -3,7 +3,8 @@
     python -m benchmarks.serving [MODEL] [--only soak|throughput] [--seconds 120] [--streams 64]
 
 It fails if an answer differs from the one served alone, on any error, if a page is not returned,
-if memory grows, or if HTTP gets under 90% of the engine's tokens a second.
+if memory grows, if the soak preempts nothing,
+or if HTTP gets under 90% of the engine's tokens a second.
 """
 
 from __future__ import annotations
@@ -110,6 +111,7 @@ def requests(count: int, longest: int) -> list[Json]:
         chat = {"messages": [{"role": "user", "content": text}], "logprobs": True}
         sampling = {"temperature": draw.choice((0, 0.8)), "seed": number}
         form = chat if number % 2 else {"prompt": text, "logprobs": 0}
+        sampling["ignore_eos"] = number % 4 < 3
         made.append(form | sampling | {"max_tokens": draw.randint(1, longest)})
     return made
 
@@ -187,15 +189,16 @@ def throughput(client: Client, llm: trivet.LLM, streams: int, tokens: int) -> tu
 
 
 def _report_soak(args: argparse.Namespace) -> list[str]:
-    # A cache that is too small for all streams fills early, and keeps some waiting for pages.
-    with serving(args.model, "--cache-tokens", str(max(24 * args.streams, 256))) as client:
-        result = soak(client, requests(32, 64), args.streams, args.seconds)
+    # So small a cache keeps some streams waiting for pages, and takes pages back from others.
+    with serving(args.model, "--cache-tokens", "768") as client:
+        result = soak(client, requests(16, 192), args.streams, args.seconds)
     counts = result.outcomes["equal"], result.outcomes["left"]
     names = "5xx", "trivet_engine_preemptions_total", "trivet_kv_pages_used"
     print(header("Equal", "Left", "5xx", "Preempted", "Pages held", "MB over time"))
     sizes = ", ".join(f"{size:.0f}" for size in result.megabytes)
     print(row(*counts, *(int(result.metrics[name]) for name in names), sizes), end="\n\n")
-    return result.faults
+    untried = not result.metrics["trivet_engine_preemptions_total"]
+    return result.faults + ["no request was preempted"] * untried
 
 
 def _report_throughput(args: argparse.Namespace) -> list[str]:
