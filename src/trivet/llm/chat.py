@@ -100,8 +100,8 @@ class Chat:
             named = f", or as the name {' or '.join(map(repr, self._own))}" if self._own else ""
             raise InputError(
                 f"{name} has no {'default ' if self._own else ''}chat template.\n"
-                f"Fix: use an instruction-tuned model, continue a text with generate, "
-                f"or pass chat_template as Jinja{named}."
+                f"Fix: use an instruction-tuned model, continue a text (generate, /v1/completions),"
+                f" or load the model with a chat_template, as Jinja{named}."
             )
         if source not in self._loaded:
             if self._given:

@@ -60,7 +60,8 @@ def test_killing_a_replica_under_load_loses_no_request_and_changes_no_answer(add
             answered.append(n)
 
     model = shutil.copytree(chatbot(), tmp_path / "model")
-    with serving(f"bot={model}", "--ray", address, "--replicas", 2) as server:
+    flags = "--ray", address, "--replicas", 2, "--replica-timeout", PATIENCE
+    with serving(f"bot={model}", *flags) as server:
         client = openai.OpenAI(base_url=f"{server.url}/v1", api_key="none", max_retries=0)
         before = replicas()
         assert len(set(before.values())) == 2, "they are not on two nodes"
