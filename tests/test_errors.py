@@ -10,6 +10,7 @@ from trivet import ops
 from trivet.frontends.onnx.problems import Unforeseen
 from trivet.ir.graph import Misfit, Node
 from trivet.ops.indexing import IndexOutOfRange
+from trivet.serve.failures import Failure
 from trivet.transforms.replay import Lacking
 
 
@@ -28,6 +29,7 @@ for module in ("api.dropin.exceptions", "frontends.onnx"):
 ARGUMENTS = {
     Misfit: ("no fit", "node 'a'"),
     IndexOutOfRange: (7, 3),
+    Failure: (404, "no such model", "model", "model_not_found"),
     Unforeseen: ("Add", raised()),
     Lacking: (Node(ops.add, (), {}, ("f.py:3",)), "derivative", "stop it."),
     trivet.MissingOutputError.__base__: ("add", 0, 1, "it is lost"),

@@ -85,9 +85,17 @@ def test_a_request_that_kills_is_given_up_and_its_neighbours_are_not(desk, place
             member, deaths = desk.replica(), deaths + 1
         else:
             desk.hear(member, [(n, x) for n in member.tickets for x in (A, End("stop"))])
-    assert (deaths, desk.given_up) == (3, 1)
+    assert (deaths, desk.given_up) == (4, 1)
     assert isinstance(killer.told[-1].error, ResourceError)
     assert [ticket.told[-1].finish_reason for ticket in tickets] == ["stop", "stop"]
+
+
+def test_a_request_outlives_three_replicas_that_die_before_its_first_token(desk):
+    ticket = desk.ask()
+    for _ in range(3):
+        desk.lose(desk.replica())
+    desk.hear(desk.replica(), [(ticket.number, A), (ticket.number, End("stop"))])
+    assert (ticket.told[-1].finish_reason, desk.given_up) == ("stop", 0)
 
 
 def test_a_request_that_kills_after_each_token_is_given_up_too(desk):

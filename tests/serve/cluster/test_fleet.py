@@ -215,11 +215,11 @@ def test_an_engine_that_breaks_is_replaced_and_the_request_that_breaks_it_given_
         link.llm.engine._network.run = lambda x: 1 / 0 if any(99 in w.tokens for w in x) else run(x)
         return link
 
-    fleet = fleet_of(fragile(), spares=[fragile() for _ in range(3)])
+    fleet = fleet_of(fragile(), spares=[fragile() for _ in range(4)])
     harmless = replace(LONG, max_tokens=2)
     answers = read(*map(fleet.start, [harmless, replace(LONG, prompt=(99,)), harmless]))
     assert [events[-1].finish_reason for events in answers] == ["length", "error", "length"]
-    assert "3 replicas died" in str(answers[1][-1].error)
+    assert "4 replicas died" in str(answers[1][-1].error)
 
 
 @pytest.mark.parametrize(

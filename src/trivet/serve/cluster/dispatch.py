@@ -21,6 +21,8 @@ if TYPE_CHECKING:
 
 _SUSPECT = 2
 """After so many deaths with no token between, a request is tried where only it can be at fault."""
+_GUILTY = _SUSPECT + 2
+"""It takes two trials, since replicas also die one after another for reasons of their own."""
 _MOST_DEATHS = 8
 """For a request that does get a little further each time."""
 
@@ -137,7 +139,7 @@ class Dispatcher:
             ticket.member, ticket.proven = None, False
             ticket.deaths += 1
             ticket.strikes += 1
-            if ticket is member.trial or ticket.deaths >= _MOST_DEATHS:
+            if ticket.strikes >= _GUILTY or ticket.deaths >= _MOST_DEATHS:
                 self.given_up += 1
                 self._finish(ticket, End("error", error=_fatal(ticket.deaths)))
             else:
