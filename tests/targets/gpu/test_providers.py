@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from onnx_models import encoder, normal, parse, residual_net, tokens
+from onnx_models import encoder, normal, residual_net, tokens
 from support import data
 from support.devices import on_device
 from support.oracles import assert_same_bits
@@ -40,15 +40,6 @@ def test_every_size_of_tile_keeps_the_order_of_a_product(rows, depth, columns):
     a, b = normal(rows, depth), normal(depth, columns, seed=1)
     found, wanted = (trivet.jit(np.matmul, target=x)(a, b) for x in ("interpreter", "cpu"))
     assert_same_bits(found, wanted)
-
-
-@pytest.mark.parametrize("length", [16, 48, 1024, 1040])
-def test_a_row_has_the_same_bits_whether_or_not_registers_hold_it(length):
-    text = f"(float[5,{length}] x) => (float[5,{length}] y) {{ s = Softmax(x) y = Mul(s, x) }}"
-    feeds = {"x": normal(5, length)}
-    assert_same_bits(
-        *(trivet.load(parse(text), target=x).run(feeds)["y"] for x in ("interpreter", "cpu"))
-    )
 
 
 def test_sorting_by_counting_is_stable_with_nan_last():

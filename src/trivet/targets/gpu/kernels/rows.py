@@ -18,8 +18,6 @@ from trivet.targets.generic.site import GroupKernel
 
 _ROWS = 4
 """In a workgroup. So few leave enough workgroups for a large GPU at batch 1."""
-_LONGEST_HELD = 64 * SUM_LANES
-"""A row up to this long is read once, all at a time, into its lanes' registers."""
 
 
 def objection(query: Query) -> str | None:
@@ -45,8 +43,7 @@ def build(query: Query) -> Lowering:
     shape, length, after = x.shape[:axis], x.shape[axis], (0,) * (x.rank - axis - 1)
     rows = dims.product(shape)
     (group,) = k.grid(dims.ceil_div(rows, _ROWS))
-    slot = k.named(k.lane // SUM_LANES, "slot", below=_ROWS)
-    lane = k.named(k.lane % SUM_LANES, "lane", below=SUM_LANES)
+    slot, lane = (k.named(n, "place") for n in indices.unflatten(k.lane, (_ROWS, SUM_LANES)))
     # Lanes past the last row must still reach the barriers, so they repeat it.
     number = group * _ROWS + slot
     row = indices.unflatten(k.named(dims.minimum(number, rows - 1), "row", below=rows), shape)
@@ -71,11 +68,6 @@ def build(query: Query) -> Lowering:
     with Builder() as builder:
         graph = builder.finish([anchor.op.decompose(builder.input(x.type), **anchor.attributes)])
     site.given[graph.inputs[0]] = partial(site.read, x)
-    if isinstance(length, int) and length % SUM_LANES == 0 and 0 < length <= _LONGEST_HELD:
-        held = k.local("held", x.dtype, length // SUM_LANES)
-        with k.loop(0, length // SUM_LANES, "turn") as turn:
-            k.store(held, turn, site.read(x, (*row, turn * SUM_LANES + lane)))
-        site.given[graph.inputs[0]] = lambda index: k.load(held, index[-1] // SUM_LANES)
     for node in graph.nodes:
         if node.op is ops.reduce:
             site.given[node.output] = partial(_same, reduced(node))

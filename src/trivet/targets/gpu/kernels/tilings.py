@@ -23,7 +23,6 @@ _MOST_COMING = 48
 """Elements that a lane holds in registers, on their way to the next strips."""
 _FREE_LENGTH = 128
 """What a free axis is taken to be, unless it has a large fixed one beside it."""
-_LARGE = 16
 _CORES, _WARP = 132, 32
 
 
@@ -79,7 +78,7 @@ def best(batch: Dim, rows: Dim, depth: Dim, columns: Dim, size: int, isa: Isa) -
 
 def _usual(length: Dim) -> int:
     least, most = dims.bounds(length)
-    return max(int(least if least >= _LARGE else min(most, _FREE_LENGTH)), 1)
+    return max(int(least if least >= _WARP else min(most, _FREE_LENGTH)), 1)
 
 
 @cache
