@@ -34,9 +34,10 @@ from trivet.targets.cpu.kernels.tiles import (
     best_tile,
     cover_rows,
     each_block,
+    fetch_result,
 )
 from trivet.targets.cpu.kernels.unit import CACHE_LINE, VectorUnit
-from trivet.targets.generic.site import GroupKernel, Site, destination
+from trivet.targets.generic.site import GroupKernel, Site
 
 _SHALLOW = 2 * CONTRACTION_BLOCK
 """Up to this depth, a tile would wait noticeably for the memory of its epilogue."""
@@ -195,13 +196,9 @@ class _Contraction:
 
     def _fetch_for_row(self, at: Pass, row: Dim, first_step: Dim) -> list[Stream]:
         """Fetches a row's result and residuals, and gives the next tile's row as a stream."""
-        kernel, tile, group = self.kernel, self.tile, self.kernel.group
+        kernel, tile = self.kernel, self.tile
         index = self.product.result(at.batch, self.band.row(row), at.panel * tile.columns)
-        offset = indices.flatten(destination(group, index), group.output.shape)
-        residuals = [kernel.buffers[x] for x in group.residuals]
-        for buffer in (kernel.output, *residuals):
-            for n in range(0, tile.columns, CACHE_LINE // buffer.dtype.size):
-                self.k.prefetch(buffer, offset + n, soon=False)
+        fetch_result(kernel, tile, index)
         if not isinstance(self.band, DirectBand) or not dims.at_most(self.panels, _NARROW):
             return []
         source, start = self.band.locate(row + tile.rows, at.start)

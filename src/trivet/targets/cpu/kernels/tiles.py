@@ -9,14 +9,15 @@ from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
 
-from trivet.ir import dims
+from trivet.ir import dims, indices
 from trivet.ir.dims import Dim
 from trivet.ir.dtypes import DType
+from trivet.ir.indices import Index
 from trivet.kir.builder import Cell, KernelBuilder
 from trivet.kir.nodes import Buffer, Expr
 from trivet.targets.cpu.kernels.factors import Form
 from trivet.targets.cpu.kernels.unit import CACHE_LINE, VectorUnit
-from trivet.targets.generic.site import GroupKernel
+from trivet.targets.generic.site import GroupKernel, destination
 
 _PORTS = 2
 """Multiply-adds that start in one cycle, and loads."""
@@ -153,6 +154,15 @@ def next_block(
     half = dims.ceil_div(tile.columns // 2, tiles)
     pace, most = k.named(half, "pace") * 2, tile.columns * tile.dtype.size / CACHE_LINE
     return Stream(weights, start + number * length * pace, pace, most / 2)
+
+
+def fetch_result(kernel: GroupKernel, tile: Tile, index: Index) -> None:
+    """Asks for one row of a tile in the group's result, and in its residuals."""
+    group = kernel.group
+    offset = indices.flatten(destination(group, index), group.output.shape)
+    for buffer in (kernel.output, *(kernel.buffers[x] for x in group.residuals)):
+        for n in range(0, tile.columns, CACHE_LINE // buffer.dtype.size):
+            kernel.k.prefetch(buffer, offset + n, soon=False)
 
 
 class Accumulators:

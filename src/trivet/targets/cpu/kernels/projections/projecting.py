@@ -14,9 +14,9 @@ from trivet.ops.projections import projection
 from trivet.plan.providers import Lowering, Query
 from trivet.targets.cpu.kernels import stored
 from trivet.targets.cpu.kernels.factors import Form
-from trivet.targets.cpu.kernels.tiles import Tile, cover_rows
+from trivet.targets.cpu.kernels.tiles import Tile, cover_rows, fetch_result
 from trivet.targets.cpu.kernels.unit import CACHE_LINE, VectorUnit
-from trivet.targets.generic.site import GroupKernel, Site, destination
+from trivet.targets.generic.site import GroupKernel, Site
 
 _MOST_ROWS = 8
 """Of a tile. Each may need a general register."""
@@ -114,14 +114,9 @@ class Projecting:
                 k.prefetch(self.kernel.buffers[value], offset + onward, soon=False)
 
     def _fetch_epilogue(self, number: Dim, column: Dim) -> None:
-        """Asks for a tile's part of the result, and of the residuals."""
-        k, tile, group, top = self.k, self.tile, self.kernel.group, number * self.tile.rows
-        with k.loop(0, dims.minimum(self.height - top, tile.rows), "row") as r:
-            index = destination(group, (*self.row(top + r), column))
-            offset = indices.flatten(index, group.output.shape)
-            for buffer in (self.kernel.output, *(self.kernel.buffers[x] for x in group.residuals)):
-                for n in range(0, tile.columns, CACHE_LINE // buffer.dtype.size):
-                    k.prefetch(buffer, offset + n, soon=False)
+        top = number * self.tile.rows
+        with self.k.loop(0, dims.minimum(self.height - top, self.tile.rows), "row") as r:
+            fetch_result(self.kernel, self.tile, (*self.row(top + r), column))
 
     def _finish(self, column: Dim) -> None:
         """It comes after all the tiles, or LLVM would keep its constants in their registers."""
