@@ -1,6 +1,10 @@
 """Runs a sketched module on a device."""
 
+from support import data
+from support.oracles import assert_same_bits
+from support.programs import plan
 from trivet import passes
+from trivet.ir.printer import format_module
 from trivet.runtime.memory import Memory
 from trivet.runtime.runner import Call
 from trivet.targets import devices
@@ -19,3 +23,10 @@ def on_device(module, target):
         return running.run(Call(shapes, {}, (), Memory(0, 0, 0, exact=False)), inputs)
 
     return run
+
+
+def assert_generic_bits(sketch, module, target):
+    run, baseline = on_device(module, target), plan(module)
+    for fill in (data.ordinary, data.special):
+        inputs = sketch.call(fill).inputs
+        assert_same_bits(run(inputs), baseline.run(inputs), format_module(module))

@@ -23,8 +23,7 @@ def assert_tuned(s, module, kinds, machines, calls):
         wanted = kinds[:1] if name in DOTTED else kinds
         assert {f"{name}.{kind}" for kind in wanted} <= program.providers
     for call in calls:
-        assert_programs_give(programs, call, expected := baseline.run(call.inputs))
-    return programs, call, expected
+        assert_programs_give(programs, call, baseline.run(call.inputs))
 
 
 @pytest.mark.parametrize("seed", seeds(1))

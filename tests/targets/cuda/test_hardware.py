@@ -3,15 +3,12 @@
 import numpy as np
 import pytest
 from onnx_models import encoder, normal, residual_net, tokens
-from support import data
-from support.devices import on_device
+from support.devices import assert_generic_bits
 from support.oracles import assert_same_bits
-from support.programs import plan
 from support.sweep import seeds
 from targets.test_providers import FAMILIES, sketch
 
 import trivet
-from trivet.ir.printer import format_module
 
 pytestmark = pytest.mark.cuda
 
@@ -20,11 +17,7 @@ FUNCTIONS = "exp expm1 log log1p sqrt tanh sin cos tan arctan arcsin sinh arccos
 
 @pytest.mark.parametrize(("family", "seed"), [(f, seed) for f in FAMILIES for seed in seeds(4)])
 def test_each_family_gives_the_generic_bits(family, seed):
-    s, module = sketch(family, seed)
-    run, baseline = on_device(module, "cuda"), plan(module)
-    for fill in (data.ordinary, data.special):
-        inputs = s.call(fill).inputs
-        assert_same_bits(run(inputs), baseline.run(inputs), format_module(module))
+    assert_generic_bits(*sketch(family, seed), "cuda")
 
 
 @pytest.mark.parametrize(
